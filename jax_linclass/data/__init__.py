@@ -1,0 +1,1 @@
+"""The boundary: checks on input, and the forms in which rows reach a device."""

@@ -1,0 +1,155 @@
+"""A user's data, checked once, with what is known of it before any device sees it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+from scipy import sparse
+
+from jax_linclass.core.losses import n_logits
+from jax_linclass.data import checks, devices, staging, streams
+from jax_linclass.data.checks import Batch
+from jax_linclass.data.rows import Rows
+from jax_linclass.data.tracing import has_tracer
+
+
+@dataclass
+class Dataset:
+    chunks: Callable[[], Iterator[Batch]]  # this process's rows; one chunk unless streamed
+    streamed: bool
+    traced: bool
+    mesh: Mesh | None
+    n_rows: int
+    n_features: int
+    n_classes: int
+    entries_per_row: float | None  # None if dense
+    dtype: np.dtype
+    shift: Any  # (d,), taken from x on its way to the device
+    layout: staging.Layout
+    n_chunks: int = 1
+    _staged: dict = field(default_factory=dict)
+
+    def rows(self, dtype: np.dtype) -> Rows:
+        """The rows as the solver sees them. One precision is kept at a time."""
+
+        def stage(batch: Batch) -> Any:
+            return staging.stage(batch, self.shift, dtype, self.layout, self.mesh, self.traced)
+
+        if self.streamed:
+            return streams.Streamed(self.chunks, stage, self.n_rows)
+        if dtype not in self._staged:
+            self._staged.clear()
+            self._staged[dtype] = stage(next(self.chunks()))
+        return self._staged[dtype]
+
+    def block_shape(self) -> tuple[int, int]:
+        return self.layout.n_blocks * devices.n_local_devices(self.mesh), self.layout.block_rows
+
+    def find_bad_value(self) -> None:
+        """Raise for the first NaN or infinity in x, or if no row has weight."""
+        first_row, weight = 0, 0.0
+        for batch in self.chunks():
+            checks.check_finite("x", batch.x, first_row)
+            first_row += batch.x.shape[0]
+            weight += 1 if batch.sample_weight is None else float(batch.sample_weight.max())
+        checks.check_some_weight(devices.gather(self.mesh, weight).sum())
+
+
+def open_dataset(
+    batch: Batch, n_classes: int | None, mesh: Mesh | None, bias: bool, traced: bool
+) -> Dataset:
+    """Check the data. Without a bias nothing can absorb a shift, so there is none."""
+    mesh = devices.choose_mesh(mesh, batch.x)
+    if streams.is_stream(batch.x, batch.y) and not (traced and batch.y is not None):
+        if traced or devices.spans_processes(mesh):
+            raise ValueError("Batches can be streamed only outside jit and vmap, by one process.")
+        return _open_stream(streams.open_stream(*batch), n_classes, mesh, bias)
+
+    batch = checks.as_batch(*batch)
+    if not has_tracer(batch):
+        batch = devices.own_rows(batch)
+    n, d = batch.x.shape
+    n_classes = checks.check_batch(batch, n_classes)
+    shift = staging.choose_shift(batch) if bias else np.zeros(d)
+    entries = _entries(batch.x)
+    sizes = devices.gather(mesh, [n, d, n_classes, -1 if entries is None else entries])
+    if devices.spans_processes(mesh):
+        if (sizes[:, 1] != d).any():
+            raise ValueError(f"The processes hold different numbers of columns: {sizes[:, 1]}.")
+        shift = _common_shift(devices.gather(mesh, shift), entries is not None)
+    n_classes = int(sizes[:, 2].max())
+    _check_offset(batch, n_classes)
+    return Dataset(
+        chunks=lambda: iter([batch]),
+        streamed=False,
+        traced=traced,
+        mesh=mesh,
+        n_rows=int(sizes[:, 0].sum()),
+        n_features=d,
+        n_classes=n_classes,
+        entries_per_row=None if entries is None else sizes[:, 3].sum() / sizes[:, 0].sum(),
+        dtype=checks.float_dtype(batch.x),
+        shift=shift,
+        layout=_layout(batch, int(sizes[:, 0].max()), n_classes, mesh, exact=traced),
+    )
+
+
+def _open_stream(
+    chunks: Callable[[], Iterator[Batch]], n_classes: int | None, mesh: Mesh | None, bias: bool
+) -> Dataset:
+    n_rows, counted, entries, dtype, shifts = 0, 2, 0, np.dtype(np.float32), []
+    for batch in chunks():
+        counted = max(counted, checks.check_batch(batch, n_classes, n_rows))
+        if not n_rows:
+            first = batch
+        n_rows += batch.x.shape[0]
+        entries += _entries(batch.x) or 0
+        dtype = np.promote_types(dtype, checks.float_dtype(batch.x))
+        shifts.append(staging.choose_shift(batch) if bias else np.zeros(batch.x.shape[1]))
+        n_chunks = len(shifts)
+    _check_offset(first, counted)
+    is_sparse = sparse.issparse(first.x)
+    return Dataset(
+        chunks=chunks,
+        streamed=True,
+        traced=False,
+        mesh=mesh,
+        n_rows=n_rows,
+        n_features=first.x.shape[1],
+        n_classes=counted,
+        entries_per_row=entries / n_rows if is_sparse else None,
+        dtype=dtype,
+        shift=_common_shift(np.array(shifts), is_sparse),
+        layout=_layout(first, first.x.shape[0], counted, mesh, exact=True),
+        n_chunks=n_chunks,
+    )
+
+
+def _entries(x: Any) -> int | None:
+    return x.nnz if sparse.issparse(x) else x.nse if checks.is_bcoo(x) else None
+
+
+def _common_shift(shifts: np.ndarray, is_sparse: bool) -> np.ndarray:
+    """One shift for all parts of the data. A sparse column needs to be full in every part."""
+    median = np.sort(shifts, axis=0)[len(shifts) // 2]
+    return np.where(shifts.all(axis=0), median, 0) if is_sparse else median
+
+
+def _layout(batch: Batch, n: int, n_classes: int, mesh: Mesh | None, exact: bool) -> staging.Layout:
+    return staging.choose_layout(
+        -(-n // devices.n_local_devices(mesh)),
+        max(batch.x.shape[1], n_classes) if _entries(batch.x) is None else n_classes,
+        _entries(batch.x) is not None,
+        devices.platform(mesh),
+        exact,
+    )
+
+
+def _check_offset(batch: Batch, n_classes: int) -> None:
+    k = n_logits(n_classes)
+    if batch.offset is not None and batch.offset.shape[1] != k:
+        raise ValueError(
+            f"With {n_classes} classes offset needs {k} column(s), not {batch.offset.shape[1]}."
+        )

@@ -1,0 +1,126 @@
+"""A sparse matrix that multiplies quickly under XLA and stands in for a dense `x`."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+# Gathering 8 entries for each one scattered is about ten times as fast as BCOO on a CPU.
+PIECE_WIDTH = 8
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Pieces:
+    """The lines of a matrix, each cut into zero-padded pieces of one width."""
+
+    values: Float[Array, "pieces width"]
+    indices: Int[Array, "pieces width"]
+    line: Int[Array, "pieces"]  # ascending
+
+    def times(self, dense: Float[Array, "m k"], n_lines: int) -> Float[Array, "n_lines k"]:
+        sums = sum(
+            self.values[:, j, None] * dense.at[self.indices[:, j]].get(mode="clip")
+            for j in range(self.values.shape[1])
+        )
+        return jax.ops.segment_sum(sums, self.line, n_lines, indices_are_sorted=True)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SparseMatrix:
+    """Supports `x @ w`, `r @ x`, `x[rows]`, `abs(x)`, `x ** 2` and `x * column_factors`."""
+
+    by_row: Pieces
+    by_column: Pieces | None  # a second copy, which makes `r @ x` as fast as `x @ w`
+    row_start: Int[Array, "n+1"] | None  # the first piece of each row
+    shape: tuple[int, int] = field(metadata={"static": True})
+    batch_pieces: int = field(metadata={"static": True})  # the most that `x[rows]` can need
+
+    __array_ufunc__ = None  # so that NumPy leaves `r @ x` to this class
+    ndim = 2
+
+    def __matmul__(self, w: Float[Array, "d k"]) -> Float[Array, "n k"]:
+        return self.by_row.times(w, self.shape[0])
+
+    def __rmatmul__(self, r: Float[Array, "k n"]) -> Float[Array, "k d"]:
+        if self.by_column is not None:
+            return self.by_column.times(r.T, self.shape[1]).T
+        pieces = self.by_row
+        terms = pieces.values[..., None] * r.T[pieces.line][:, None]
+        return jnp.zeros((self.shape[1], len(r)), terms.dtype).at[pieces.indices].add(terms).T
+
+    def __getitem__(self, rows: Int[Array, "m"]) -> "SparseMatrix":
+        assert self.row_start is not None
+        counts = self.row_start[rows + 1] - self.row_start[rows]
+        ends, slots = jnp.cumsum(counts), jnp.arange(self.batch_pieces)
+        line = jnp.repeat(jnp.arange(len(rows)), counts, total_repeat_length=self.batch_pieces)
+        source = (self.row_start[rows] - (ends - counts))[line] + slots
+        used = (slots < ends[-1])[:, None]
+        values = jnp.where(used, self.by_row.values[source], 0)
+        pieces = Pieces(values, self.by_row.indices[source], line)
+        return SparseMatrix(pieces, None, None, (len(rows), self.shape[1]), 0)
+
+    def __abs__(self) -> "SparseMatrix":
+        return self._map(lambda values, _: abs(values))
+
+    def __pow__(self, power: int) -> "SparseMatrix":
+        return self._map(lambda values, _: values**power)
+
+    def __mul__(self, factors: Float[Array, "d"]) -> "SparseMatrix":
+        return self._map(lambda values, columns: values * factors[columns])
+
+    def dense_rows(self, rows: Int[Array, "m"]) -> Float[Array, "m d"]:
+        """A few distinct rows as an array. An index past the end gives zeros."""
+        m, pieces = len(rows), self.by_row
+        slot = jnp.full(self.shape[0], m).at[rows].set(jnp.arange(m), mode="drop")
+        dense = jnp.zeros((m, self.shape[1]), pieces.values.dtype)
+        return dense.at[slot[pieces.line][:, None], pieces.indices].add(pieces.values, mode="drop")
+
+    def _map(self, change: Any) -> "SparseMatrix":
+        rows, columns = self.by_row, self.by_column
+        if columns is not None:
+            columns = replace(columns, values=change(columns.values, columns.line[:, None]))
+        rows = replace(rows, values=change(rows.values, rows.indices))
+        return replace(self, by_row=rows, by_column=columns)
+
+
+def piece_counts(compressed: Any) -> np.ndarray:
+    """How many pieces each line of a CSR or CSC matrix takes."""
+    return -(-np.diff(compressed.indptr) // PIECE_WIDTH)
+
+
+def cut(compressed: Any, dtype: np.dtype, capacity: int) -> Pieces:
+    """The rows of a SciPy CSR matrix or the columns of a CSC one, as `capacity` pieces."""
+    counts, lengths = piece_counts(compressed), np.diff(compressed.indptr)
+    first_slot = (np.cumsum(counts, dtype=np.int64) - counts) * PIECE_WIDTH
+    slots = np.repeat(first_slot - compressed.indptr[:-1], lengths) + np.arange(compressed.nnz)
+    values: Any = np.zeros((capacity, PIECE_WIDTH), dtype)
+    indices: Any = np.zeros((capacity, PIECE_WIDTH), np.int32)
+    line: Any = np.full(capacity, len(counts) - 1, np.int32)
+    values.ravel()[slots] = compressed.data
+    indices.ravel()[slots] = compressed.indices
+    line[: counts.sum()] = np.repeat(np.arange(len(counts)), counts)
+    return Pieces(values, indices, line)
+
+
+def from_csr(
+    x: Any, dtype: np.dtype, capacity: int | None = None, batch_pieces: int = 0
+) -> SparseMatrix:
+    """A SciPy CSR matrix, by rows alone."""
+    row_start: Any = np.r_[0, np.cumsum(piece_counts(x))].astype(np.int32)
+    pieces = cut(x, dtype, capacity or max(row_start[-1], 1))
+    return SparseMatrix(pieces, None, row_start, x.shape, max(batch_pieces, 1))
+
+
+def from_traced_bcoo(x: Any, dtype: np.dtype) -> SparseMatrix:
+    """Row lengths are unknown under a trace, so each entry is a piece of its own."""
+    n, d = x.shape
+    rows, columns = x.indices[jnp.argsort(x.indices[:, 0])].T
+    values = jnp.where((rows < n) & (columns < d), x.data[jnp.argsort(x.indices[:, 0])], 0)
+    rows, columns = jnp.minimum(rows, n - 1), jnp.minimum(columns, d - 1)
+    pieces = Pieces(values.astype(dtype)[:, None], columns[:, None], rows)
+    return SparseMatrix(pieces, None, jnp.searchsorted(rows, jnp.arange(n + 1)), (n, d), x.nse)

@@ -1,0 +1,179 @@
+"""From a user's arrays to blocks on devices, in one copy that shifts, casts and pads."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from scipy import sparse
+
+from jax_linclass.data import devices
+from jax_linclass.data.checks import Batch, is_bcoo
+from jax_linclass.data.rows import Block, Resident
+from jax_linclass.data.sparse import SparseMatrix, cut, from_traced_bcoo, piece_counts
+from jax_linclass.data.tracing import has_tracer
+
+# Sizes are rounded up to one of these times a power of two, so that similar data shares compiled
+# code. They avoid round numbers, since users' row counts gather on both sides of those.
+MANTISSAS = (17, 19, 21, 23, 26, 30)
+SMALL_SIZES = (272, 544, 1088, 1632, 2176)
+SHIFT_SAMPLE = 31
+
+
+class Layout(NamedTuple):
+    """The blocks of one device."""
+
+    n_blocks: int
+    block_rows: int
+
+
+def round_up(size: int) -> int:
+    power = 1
+    while size > MANTISSAS[-1] * power:
+        power *= 2
+    return next(m * power for m in MANTISSAS if m * power >= size)
+
+
+def choose_layout(n: int, width: int, is_sparse: bool, platform: str, exact: bool) -> Layout:
+    """Blocks for n rows: cache-sized on a CPU, large elsewhere. `exact` pads as little as it can."""
+    most = np.clip(2**20 // width, 128, 2176) if platform == "cpu" else max(2**26 // width, 128)
+    if exact:
+        n_blocks = 1 if is_sparse else int(-(-n // most))
+        return Layout(n_blocks, -(-n // n_blocks))
+    small = [size for size in SMALL_SIZES if n <= size <= most]
+    layout = Layout(1, small[0] if small else round_up(n))
+    while not is_sparse and layout.block_rows > most:
+        layout = Layout(layout.n_blocks * 2, layout.block_rows // 2)
+    return layout
+
+
+def choose_shift(batch: Batch) -> Any:
+    """What to subtract from each column so that a large offset costs no digits.
+
+    It is the median of a few rows, which one outlier cannot move, where that exceeds their spread.
+    """
+    x, weight = batch.x, batch.sample_weight
+    n, d = x.shape
+    if is_bcoo(x):
+        return np.zeros(d)
+    if sparse.issparse(x):  # only a column with no gaps can be shifted and stay sparse
+        full = np.flatnonzero(np.bincount(x.indices, minlength=d) == n)
+        shift = np.zeros(d)
+        if len(full):
+            shift[full] = _typical(x[_spread_rows(n, weight)][:, full].toarray(), np)
+        return shift
+    if has_tracer(x):
+        return jax.lax.stop_gradient(_typical(x[_spread_rows(n, weight)], jnp))
+    with jax.ensure_compile_time_eval():
+        return _typical(np.asarray(x[_spread_rows(n, weight)], np.float64), np)
+
+
+def _spread_rows(n: int, weight: Any) -> Any:
+    """Evenly spaced rows, among those with weight where that is known."""
+    places = (np.arange(SHIFT_SAMPLE) + 0.5) / SHIFT_SAMPLE
+    if weight is not None and not has_tracer(weight) and len(kept := np.flatnonzero(weight)):
+        return kept[(places * len(kept)).astype(int)]
+    return (places * n).astype(int)
+
+
+def _typical(sample: Any, xp: Any) -> Any:
+    ordered = xp.sort(sample, axis=0)
+    low, median, high = ordered[3], ordered[SHIFT_SAMPLE // 2], ordered[-4]
+    with np.errstate(invalid="ignore", over="ignore"):
+        return xp.where(xp.isfinite(median) & (abs(median) > 2 * (high - low)), median, 0)
+
+
+def stage(
+    batch: Batch, shift: Any, dtype: np.dtype, layout: Layout, mesh: Mesh | None, traced: bool
+) -> Resident:
+    """The rows as blocks. Padding rows have weight zero and a valid label."""
+    x, y, weight, offset = batch
+    n = x.shape[0]
+    shape = (layout.n_blocks * devices.n_local_devices(mesh), layout.block_rows)
+    if sparse.issparse(x):
+        x = _stack_sparse(x, shift, dtype, shape, mesh)
+    elif is_bcoo(x):
+        if mesh is not None:
+            raise ValueError("A traced BCOO matrix cannot be sharded. Pass it outside jit.")
+        x = jax.tree.map(lambda a: a[None], from_traced_bcoo(x, dtype))
+        x = replace(x, shape=(layout.block_rows, x.shape[1]), row_start=None)
+    else:
+        x = pad(x, shape, dtype, shift=shift)
+    blocks = Block(
+        x,
+        pad(y, shape, dtype, fill=1 / y.shape[1] if y.ndim == 2 else 0),
+        pad(np.ones(n, dtype) if weight is None else weight, shape, dtype),
+        None if offset is None else pad(offset, shape, dtype),
+    )
+    small = mesh is None and blocks.weight.size <= SMALL_SIZES[-1]  # jit moves these more cheaply
+    return Resident(blocks if traced or small else devices.share_out(blocks, mesh), mesh)
+
+
+def pad(values: Any, shape: tuple, dtype: np.dtype, fill: float = 0, shift: Any = None) -> Any:
+    """`values - shift`, with its rows padded and folded into `shape`."""
+    n, size = len(values), shape[0] * shape[1]
+    if has_tracer(values) or _on_one_accelerator(values):
+        values = jnp.asarray(values, dtype) - (0 if shift is None else jnp.asarray(shift, dtype))
+        widths = [(0, size - n)] + [(0, 0)] * (values.ndim - 1)
+        return jnp.pad(values, widths, constant_values=fill).reshape(*shape, *values.shape[1:])
+    values = np.asarray(values)
+    padded = _aligned((size, *values.shape[1:]), dtype)
+    padded[n:] = fill
+    shifted = shift is not None and shift.any()
+    if shifted and np.can_cast(values.dtype, dtype) and values.dtype.kind == "f":
+        shift = shift.astype(dtype)  # exact, as it is made of the data's own values
+
+    def copy(part: slice) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):  # the solver reports what is not finite
+            if shifted:
+                np.subtract(values[part], shift, out=padded[part], casting="unsafe")
+            else:
+                padded[part] = values[part]
+
+    if padded.nbytes < 2**23:
+        copy(slice(n))
+    else:  # most of the time goes to page faults, which threads take in parallel
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(copy, [slice(n * i // 4, n * (i + 1) // 4) for i in range(4)]))
+    return padded.reshape(*shape, *values.shape[1:])
+
+
+def _on_one_accelerator(values: Any) -> bool:
+    found = values.devices() if isinstance(values, jax.Array) else ()
+    return len(found) == 1 and next(iter(found)).platform != "cpu"
+
+
+def _aligned(shape: tuple, dtype: np.dtype) -> np.ndarray:
+    """JAX on a CPU adopts a buffer on a 64-byte boundary instead of copying it."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def split_csr(x: Any, n_parts: int, part_rows: int) -> list:
+    """Consecutive parts of a CSR matrix, each padded with empty rows to `part_rows`."""
+    parts = []
+    for start in range(0, n_parts * part_rows, part_rows):
+        bounds = x.indptr[np.minimum(np.arange(start, start + part_rows + 1), x.shape[0])]
+        entries = slice(bounds[0], bounds[-1])
+        arrays = (x.data[entries], x.indices[entries], bounds - bounds[0])
+        parts.append(sparse.csr_array(arrays, shape=(part_rows, x.shape[1])))
+    return parts
+
+
+def _stack_sparse(x: Any, shift: Any, dtype: np.dtype, shape: tuple, mesh: Mesh | None) -> Any:
+    if shift.any():
+        x = sparse.csr_array((x.data - shift[x.indices], x.indices, x.indptr), shape=x.shape)
+
+    def stacked(parts: list) -> Any:
+        needed = devices.gather(mesh, max(piece_counts(part).sum() for part in parts)).max()
+        pieces = [cut(part, dtype, round_up(int(needed))) for part in parts]
+        return jax.tree.map(lambda *a: a[0][None] if len(a) == 1 else np.stack(a), *pieces)
+
+    parts = split_csr(x, *shape)
+    by_column = stacked([part.tocsc() for part in parts])
+    return SparseMatrix(stacked(parts), by_column, None, (shape[1], x.shape[1]), 0)

@@ -1,0 +1,55 @@
+"""What differs between concrete values and values under jit, vmap or grad."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+
+def has_tracer(*values: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether work on these values would be traced. Inside jit even work on constants is."""
+    return has_tracer(values) or has_tracer(jax.device_put(np.zeros(0, np.float32)))
+
+
+def widest_float() -> np.dtype:
+    """float64, if JAX is set to allow it."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+@contextmanager
+def exact_arithmetic(float64: bool) -> Iterator[None]:
+    """Full-precision products, and float64 if asked for, with no global setting changed."""
+    with (
+        jax.enable_x64(float64 or widest_float() == np.float64),
+        jax.default_matmul_precision("highest"),
+    ):
+        yield
+
+
+def to_host(tree: T) -> T:
+    """NumPy arrays, because float64 JAX arrays misbehave once float64 is switched off again."""
+    return jax.tree.map(np.array, tree)
+
+
+def while_loop(keep_going: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
+    """A compiled loop under a trace, and otherwise Python's, whose body may read from disk."""
+    if has_tracer(state):
+        return jax.lax.while_loop(keep_going, body, state)
+    while keep_going(state):
+        state = body(state)
+    return state
+
+
+def when(condition: Any, compute: Callable[[], T], otherwise: T) -> T:
+    """The same for a branch."""
+    if has_tracer(condition):
+        return jax.lax.cond(condition, compute, lambda: otherwise)
+    return compute() if condition else otherwise

@@ -1,0 +1,1 @@
+"""Many fits, and inference from one."""

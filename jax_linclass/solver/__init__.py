@@ -1,0 +1,1 @@
+"""The optimum: one preconditioned quasi-Newton solver for every kind of storage."""

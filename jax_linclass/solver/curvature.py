@@ -1,0 +1,165 @@
+"""Measuring as much of the loss's Hessian as the plan keeps. Penalties are added later."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jax_linclass.core import losses
+from jax_linclass.data.rows import Block, Rows, each, times_rows
+from jax_linclass.solver import gram
+from jax_linclass.solver.gram import Scale
+from jax_linclass.solver.plan import Plan
+from jax_linclass.solver.problem import Logits, PerRow, Problem, by_row, pull_back
+
+Groups = Float[Array, "groups k"]
+
+
+class Matrices(NamedTuple):
+    """The whole Hessian as one matrix, or one block per class and per group of classes."""
+
+    scale: Scale
+    values: Float[Array, "count order order"]
+    groups: Groups | None
+
+
+class Diagonal(NamedTuple):
+    """Per class: the curvature in the bias, and each column's mean and spread under it."""
+
+    scale: Scale
+    total: Float[Array, "k 1"]
+    mean: Float[Array, "k d"]
+    spread: Float[Array, "k d"]
+    basis: Float[Array, "d d"] | None  # of the scaled columns
+
+
+Curvature = Matrices | Diagonal
+
+
+def measure(rows: Rows, problem: Problem, logits: Logits) -> Curvature:
+    plan, scale = problem.plan, problem.scale
+    if plan.kind in ("diagonal", "rotated"):
+        return _measure_diagonal(rows, problem, logits)
+    groups = None
+    if plan.n_groups:
+        groups = _slowest_groups(rows.reduce(_block_class_hessian, logits), problem)
+    if plan.sample_rows is None:
+        values = rows.reduce(_block_matrices, logits, scale, groups, plan)
+    else:
+        values = rows.reduce(_sampled_matrices, logits, scale, groups, plan, stacked=True)
+    return Matrices(scale, values / problem.total_weight, groups)
+
+
+def row_hessians(z: PerRow) -> Float[Array, "k k rows"]:
+    """Each row's second derivative in its logits."""
+    times = jax.vmap(losses.curvature_times, in_axes=(None, 0))
+    return by_row(lambda row: times(row, jnp.eye(len(row), dtype=row.dtype)))(z)
+
+
+def _curvature_along(z: PerRow, groups: Groups | None) -> Float[Array, "count rows"]:
+    """The second derivative along each class, then along each group."""
+    classes = by_row(losses.curvature)(z)
+    if groups is None:
+        return classes
+    along = jax.vmap(lambda v: by_row(lambda row: jnp.sum(v * losses.curvature_times(row, v)))(z))
+    return jnp.concatenate([classes, jnp.maximum(along(groups), 0)])
+
+
+def _block_class_hessian(block: Block, logits: Logits) -> Float[Array, "k k"]:
+    p = by_row(losses.probability)(logits(block))
+    return (p * block.weight) @ p.T
+
+
+@jax.jit
+def _slowest_groups(confusion: Float[Array, "k k"], problem: Problem) -> Groups:
+    """The mixes of classes that blocks per class misjudge most.
+
+    Classes that are confused with each other and with no others can move together at little cost,
+    though each alone is stiff. They are the low eigenvectors of the confusion graph's Laplacian.
+    """
+    identity = jnp.eye(len(confusion), dtype=confusion.dtype)
+    links = confusion * (1 - identity)
+    degree = links.sum(axis=1)
+    unit = jnp.where(degree > 0, jax.lax.rsqrt(degree), 0)
+    _, vectors = jnp.linalg.eigh(identity - links * unit * unit[:, None])
+    groups = vectors[:, 1 : 1 + problem.plan.n_groups].T * unit
+    present = problem.present.T
+    groups = (groups - groups.sum(axis=1, keepdims=True) / present.sum()) * present
+    length = jnp.linalg.norm(groups, axis=1, keepdims=True)
+    return jnp.where(length > 0, groups / length, 0)
+
+
+def _block_matrices(
+    block: Block, logits: Logits, scale: Scale, groups: Groups | None, plan: Plan
+) -> Array:
+    z = logits(block)
+    if plan.kind == "full":
+        return gram.over_block(gram.kronecker_gram, block, scale, row_hessians(z) * block.weight)[None]
+    return gram.over_block(gram.grams, block, scale, _curvature_along(z, groups) * block.weight)
+
+
+def _sampled_matrices(
+    blocks: Block, logits: Logits, scale: Scale, groups: Groups | None, plan: Plan
+) -> Array:
+    """Rows are drawn by curvature times size, so that each rare dummy column gets its share."""
+    assert plan.sample_rows is not None
+    size = plan.sample_rows
+
+    def per_row(block: Block) -> tuple:
+        z = logits(block)
+        lengths = 1 + times_rows(1 / scale[None, :-1], abs(block.x))
+        return z if plan.kind == "full" else _curvature_along(z, groups) * block.weight, lengths
+
+    values, (lengths,) = (jnp.moveaxis(a, 0, 1).reshape(a.shape[1], -1) for a in each(per_row, blocks))
+    if plan.kind == "full":
+        weight = blocks.weight.ravel()
+        score = _curvature_along(values, None).sum(axis=0) * weight * lengths
+        rows, places, factor = gram.sample(blocks, scale, score, size)
+        h = row_hessians(values[:, places]) * weight[places] * factor
+        return gram.kronecker_gram(rows, h)[None]
+
+    def one_block(h: Float[Array, "n"]) -> Array:
+        rows, places, factor = gram.sample(blocks, scale, h * lengths, size)
+        return gram.gram(rows, h[places] * factor)
+
+    return jax.lax.map(one_block, values)
+
+
+def _measure_diagonal(rows: Rows, problem: Problem, logits: Logits) -> Diagonal:
+    basis = None
+    if problem.plan.kind == "rotated":
+        basis = _shared_basis(rows.reduce(_block_mean_gram, logits, problem.scale), problem)
+    first, second = rows.reduce(_block_moments, logits, problem.scale, basis)
+    eps = jnp.finfo(first.dtype).eps
+    total = first[:, -1:] + eps**2 * problem.total_weight
+    mean = first[:, :-1] / total * problem.plan.bias
+    spread = jnp.maximum(second - total * mean**2, 4 * eps * second)
+    weight = problem.total_weight
+    return Diagonal(problem.scale, total / weight, mean, spread / weight, basis)
+
+
+def _block_moments(block: Block, logits: Logits, scale: Scale, basis: Array | None) -> tuple:
+    h = by_row(losses.curvature)(logits(block)) * block.weight
+    x = block.x * (1 / scale[:-1])
+    x = x if basis is None else x @ basis
+    return pull_back(h, block._replace(x=x)), h @ x**2
+
+
+def _block_mean_gram(block: Block, logits: Logits, scale: Scale) -> Array:
+    h = by_row(losses.curvature)(logits(block)).mean(axis=0) * block.weight
+    return gram.over_block(gram.gram, block, scale, h)
+
+
+@jax.jit
+def _shared_basis(mean_gram: Array, problem: Problem) -> Float[Array, "d d"]:
+    """A basis in which the penalty and the mean class's centred Hessian are both diagonal."""
+    mean_gram /= problem.total_weight
+    sums, total = mean_gram[-1, :-1], mean_gram[-1, -1]
+    covariance = mean_gram[:-1, :-1] - jnp.outer(sums, sums / total) * problem.plan.bias
+    penalty = problem.l2[:-1] / problem.scale[:-1] / problem.scale[:-1]
+    # The small ridge outweighs rounding, and orders the basis even where there is no penalty.
+    size = jnp.diag(mean_gram)[:-1]
+    ridge = penalty + jnp.sqrt(jnp.finfo(size.dtype).eps) * jnp.where(size > 0, size, 1)
+    unit = jax.lax.rsqrt(ridge)
+    return unit[:, None] * jnp.linalg.eigh(covariance * unit * unit[:, None])[1]

@@ -1,0 +1,63 @@
+"""`fit`: the optimum, with no solver to choose and nothing to scale first."""
+
+from typing import Any
+
+from jax.sharding import Mesh
+
+from jax_linclass.core.model import Params
+from jax_linclass.data.checks import Batch
+from jax_linclass.data.dataset import open_dataset
+from jax_linclass.data.tracing import is_traced
+from jax_linclass.solver.fitter import DEFAULT_MAX_ITER, DEFAULT_TOL, Fitter
+from jax_linclass.solver.iteration import Report
+from jax_linclass.solver.result import Fit
+
+
+def fit(
+    x: Any,
+    y: Any = None,
+    l2: Any = 0.0,
+    l1: Any = 0.0,
+    sample_weight: Any = None,
+    offset: Any = None,
+    n_classes: int | None = None,
+    *,
+    bias: bool = True,
+    init: Params | None = None,
+    tol: float = DEFAULT_TOL,
+    max_iter: int = DEFAULT_MAX_ITER,
+    mesh: Mesh | None = None,
+    progress: Report | None = None,
+) -> Fit:
+    """Minimise the weighted mean cross-entropy + l2/2 * sum(w**2) + l1 * sum(|w|).
+
+    It works under jit and vmap, given `n_classes`, and `jax.grad` differentiates the optimum.
+
+    Args:
+        x: (n, d), dense, SciPy sparse, BCOO or memory-mapped. Or, with no `y`, a source of batches
+            `(x, y[, sample_weight[, offset]])` that can be read many times.
+        y: class indices (n,), probabilities of class 1 (n,), or one-hot or soft labels (n, K).
+        l2, l1: () or (d,), in the units of x. The bias is never penalised.
+        sample_weight: (n,). Whole weights equal repeated rows.
+        offset: (n,) or (n, k), added to the logits.
+        n_classes: K, if it is not the highest label plus one.
+        bias: whether to fit `b`.
+        init: parameters to start from.
+        tol: the `gap` at which to stop, relative to the objective.
+        max_iter: the most steps to take.
+        mesh: devices to share the rows among. Across processes, each passes its own rows.
+        progress: called at each step with the iteration, the objective and the gap.
+
+    Raises:
+        ValueError: for invalid input. Under a trace, failures come back in `status` instead.
+        SeparationError: if there is no optimum.
+        ConvergenceError: if the solver stopped short of it.
+
+    >>> result = fit([[0.0], [0.0], [0.0], [1.0], [1.0], [1.0]], [0, 0, 1, 0, 1, 1])
+    >>> result.params.w.round(4), result.params.b.round(4)  # log 4 and log 1/2
+    (array([[1.3863]]), array([-0.6931]))
+    """
+    batch = Batch(x, y, sample_weight, offset)
+    traced = is_traced(batch if y is not None else None, l2, l1, init, tol, max_iter)
+    data = open_dataset(batch, n_classes, mesh, bias, traced)
+    return Fitter(data, bool(bias), tol, max_iter, progress).fit(l2, l1, init)

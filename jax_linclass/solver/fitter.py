@@ -1,0 +1,226 @@
+"""Running solves on a data set: precision, the user's units, a second attempt, and errors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_linclass.core.losses import n_logits
+from jax_linclass.core.model import Params
+from jax_linclass.data import checks, devices, staging
+from jax_linclass.data.dataset import Dataset
+from jax_linclass.data.rows import Resident, Rows
+from jax_linclass.data.tracing import exact_arithmetic, has_tracer, to_host, widest_float
+from jax_linclass.solver import solve
+from jax_linclass.solver.curvature import Curvature
+from jax_linclass.solver.iteration import Limits, Report
+from jax_linclass.solver.plan import Plan, careful_plan, choose_plan
+from jax_linclass.solver.problem import ABSENT_BIAS
+from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status
+from jax_linclass.solver.separation import separating_direction
+from jax_linclass.solver.solve import Request, Solution
+
+DEFAULT_TOL = 1e-7
+DEFAULT_MAX_ITER = 2000
+FIRST_ATTEMPT_ITER = 150
+TINY_WORK = 50_000  # padded rows times parameters, below which compiling is all the cost
+SMALL_OBJECTIVE = 1e-2  # below this, float32 cannot tell a relative 1e-6
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+@cache
+def compiled(fn: Callable, unoptimised: bool, *static: str) -> Callable:
+    options = {"xla_backend_optimization_level": 0} if unoptimised else None
+    return jax.jit(fn, static_argnames=static, compiler_options=options)
+
+
+@dataclass
+class Fitter:
+    """Fits one data set, as often as needed, staging it on the device only once."""
+
+    data: Dataset
+    bias: bool = True
+    tol: float = DEFAULT_TOL
+    max_iter: int = DEFAULT_MAX_ITER
+    report: Report | None = None
+    reuse_curvature: bool = False
+    _curvature: tuple[tuple, Curvature] | None = None
+
+    def __post_init__(self) -> None:
+        if not has_tracer(self.tol, self.max_iter) and not (self.tol > 0 and self.max_iter >= 0):
+            raise ValueError("tol must be positive, and max_iter must not be negative.")
+
+    def fit(self, l2: Any, l1: Any, init: Params | None = None, weights: Any = None) -> Fit:
+        """The optimum, or the error that says why not. `weights` replace the data's own."""
+        l2, l1 = self.penalties(l2, l1)
+        if self.data.traced:
+            dtype = min(self.data.dtype, widest_float())
+            request = self.request(l2, l1, init, dtype)
+            with jax.default_matmul_precision("highest"):
+                solution = solve.solve_differentiably(self.rows(dtype, weights), request)
+                return self.result(solution, l2, l1)
+        fit, direction = self.attempt(l2, l1, init, weights)
+        if fit.status == Status.INVALID_INPUT:
+            self.data.find_bad_value()
+        if fit.status == Status.SEPARATED:
+            order = np.argsort(-direction, kind="stable")
+            raise SeparationError(order[direction[order] > 1e-3 * direction.max()].tolist())
+        if fit.status > Status.SEPARATED:
+            raise ValueError(Status(int(fit.status)).message)
+        if fit.status != Status.CONVERGED:
+            raise ConvergenceError(fit)
+        return fit
+
+    def attempt(self, l2: Any, l1: Any, init: Params | None, weights: Any) -> tuple[Fit, Any]:
+        """The fast plan and, only if that is in doubt, the careful one in float64.
+
+        Returns the fit and, if the classes are separated, each column's part in that.
+        """
+        dtype = self.precision(l2, l1)
+        request = self.request(l2, l1, init, dtype)
+        careful = careful_plan(request.plan, self.data.n_features)
+        if (careful.kind, careful.sample_rows) != (request.plan.kind, request.plan.sample_rows):
+            request = _limited(request, min(self.max_iter, FIRST_ATTEMPT_ITER))
+        elif dtype == FLOAT32:
+            request = _limited(request, min(self.max_iter, 4 * FIRST_ATTEMPT_ITER))
+        solution, direction = self._run(request, weights)
+
+        if self.in_doubt(solution) and solution.n_iter < self.max_iter:
+            spent, failed = solution.n_iter, solution.status != Status.CONVERGED
+            resume = solution.status <= Status.ITERATION_LIMIT
+            init = self.result(solution, l2, l1).params if resume else None
+            request = _limited(self.request(l2, l1, init, FLOAT64), self.max_iter - spent)
+            if solution.status == Status.ITERATION_LIMIT or (failed and dtype == FLOAT64):
+                request = request._replace(plan=careful)
+            if solution.status == Status.INVALID_INPUT:
+                self.data.find_bad_value()
+            solution, direction = self._run(request, weights)
+            solution = solution._replace(n_iter=solution.n_iter + spent)
+        return self.narrowed(self.result(solution, l2, l1), solution), direction
+
+    def in_doubt(self, solution: Solution) -> Any:
+        stopped = (solution.status == Status.ITERATION_LIMIT) | (solution.status == Status.STALLED)
+        if solution.theta.dtype == FLOAT64 or not self._has_float64():
+            return stopped & self._has_float64()
+        coarse = solution.unresolved | (solution.objective < SMALL_OBJECTIVE)
+        return stopped | coarse | (solution.status == Status.INVALID_INPUT)
+
+    def precision(self, l2: Any, l1: Any) -> np.dtype:
+        """float32 is used for float32 data where it saves time and the optimum surely exists."""
+        if self.data.dtype == FLOAT64 or not self._has_float64():
+            return self.data.dtype
+        small = self.data.n_rows * self.data.n_features < 2**18
+        return FLOAT64 if small or np.any(l2 + l1 == 0) else FLOAT32
+
+    def penalties(self, l2: Any, l1: Any) -> tuple[Any, Any]:
+        d = self.data.n_features
+        return checks.as_penalty("l2", l2, d), checks.as_penalty("l1", l1, d)
+
+    def rows(self, dtype: np.dtype, weights: Any = None) -> Rows:
+        rows = self.data.rows(dtype)
+        if weights is None:
+            return rows
+        assert isinstance(rows, Resident)
+        weights = staging.pad(weights, self.data.block_shape(), dtype)
+        blocks = rows.blocks._replace(weight=devices.share_out(weights, self.data.mesh))
+        return replace(rows, blocks=blocks)
+
+    def request(self, l2: Any, l1: Any, init: Params | None, dtype: np.dtype) -> Request:
+        has_l1 = has_tracer(l1) or bool(l1.any())
+        unpenalised = bool(np.any(sum(0 if has_tracer(p) else p for p in (l2, l1)) == 0))
+        plan = choose_plan(self.data, dtype, self.bias, has_l1, unpenalised)
+        xp, d = jnp if has_tracer(l2, l1) else np, self.data.n_features
+        with np.errstate(over="ignore"):
+            l2, l1 = (xp.append(xp.broadcast_to(p, (d,)), 0).astype(dtype) for p in (l2, l1))
+            guess = self._guess(init).astype(dtype)
+        xp = jnp if has_tracer(self.tol, self.max_iter) else np
+        limits = Limits(xp.asarray(self.tol, dtype), xp.asarray(self.max_iter, np.int32))
+        return Request(plan, l2, l1, guess, limits)
+
+    def result(self, solution: Solution, l2: Any, l1: Any) -> Fit:
+        """From theta, on shifted columns, to the user's parameters. Leading axes are kept."""
+        xp = jnp if self.data.traced else np
+        theta = solution.theta if self.data.traced else solution.theta.astype(FLOAT64)
+        w, b = theta[..., :-1], theta[..., -1]
+        shift = xp.asarray(self.data.shift, theta.dtype)
+        present = solution.problem.prior > 0
+        with np.errstate(all="ignore"):
+            if self.data.n_classes == 2:
+                b = b - w @ shift
+            else:
+                b = xp.where(present, b - w @ shift, 0)
+                mean = b.sum(-1, keepdims=True) / present.sum(-1, keepdims=True).astype(b.dtype)
+                b = xp.where(present, b - mean, ABSENT_BIAS)
+        # A factor, so that the derivatives of a failed fit are NaN too.
+        spoil = xp.where(solution.status >= Status.SEPARATED, np.nan, 1).astype(theta.dtype)
+        params = Params(w.swapaxes(-1, -2) * spoil[..., None, None], b * spoil[..., None])
+        lanes = solution.status.shape
+        l2, l1, bias = (xp.broadcast_to(a, lanes + np.shape(a)) for a in (l2, l1, self.bias))
+        objective, gap = solution.objective * spoil, solution.gap * spoil
+        return Fit(params, objective, gap, solution.status, solution.n_iter, l2, l1, bias)
+
+    def narrowed(self, fit: Fit, solution: Solution) -> Fit:
+        """float32 parameters for float32 data, unless rounding them would move the logits."""
+        if self.data.dtype == FLOAT64:
+            return fit
+        size = np.abs(fit.params.w.swapaxes(-1, -2))
+        reach = solution.problem.scale[..., None, :-1].astype(FLOAT64) + np.abs(self.data.shift)
+        if np.any((size * reach).max(axis=-1) > 100) or np.any(size > np.finfo(FLOAT32).max):
+            return fit
+        return fit._replace(params=Params(*(a.astype(FLOAT32) for a in fit.params)))
+
+    def _has_float64(self) -> bool:
+        return devices.platform(self.data.mesh) != "tpu"
+
+    def _guess(self, init: Params | None) -> Any:
+        d, k = self.data.n_features, n_logits(self.data.n_classes)
+        if init is None:
+            return np.full((k, d + 1), np.nan)
+        if (np.shape(init.w), np.shape(init.b)) != ((d, k), (k,)):
+            raise ValueError(
+                f"init must have w {(d, k)} and b {(k,)}, not {np.shape(init.w)} and "
+                f"{np.shape(init.b)}."
+            )
+        xp: Any = jnp if has_tracer(init, self.data.shift) else np
+        w, b = (xp.asarray(a, float) for a in init)
+        bias = xp.where(b == ABSENT_BIAS, np.nan, b + self.data.shift @ w)
+        return xp.concatenate([w.T, bias[:, None]], axis=1)
+
+    def _run(self, request: Request, weights: Any) -> tuple[Solution, Any]:
+        dtype, direction = request.guess.dtype, None
+        with exact_arithmetic(dtype == FLOAT64):
+            rows, curvature = self.rows(dtype, weights), None
+            if self.reuse_curvature:
+                if self._curvature is None or self._curvature[0] != (request.plan, dtype):
+                    measured = self._program(solve.starting_curvature)(rows, request)
+                    self._curvature = (request.plan, dtype), measured
+                curvature = self._curvature[1]
+            found = self._program(solve.solve, "keep_curvature", "report")(
+                rows, request, curvature, keep_curvature=self.reuse_curvature, report=self.report
+            )
+            solution = to_host(found._replace(curvature=None))
+            if self.reuse_curvature and solution.status == Status.CONVERGED:
+                self._curvature = (request.plan, dtype), found.curvature
+            if solution.suspect:
+                found = self._program(separating_direction)(rows, found.problem, found.theta, found.suspect)
+                direction = np.abs(np.asarray(found) * solution.problem.scale).max(axis=0)[:-1]
+                if direction.any():
+                    solution = solution._replace(status=np.array(Status.SEPARATED, np.int32))
+        return solution, direction
+
+    def _program(self, fn: Callable, *static: str) -> Callable:
+        """`fn` compiled whole, unless Python must run between passes to read or to report."""
+        if self.data.streamed or self.report is not None:
+            return fn
+        work = np.prod(self.data.block_shape()) * self.data.n_features * n_logits(self.data.n_classes)
+        tiny = work <= TINY_WORK and devices.platform(self.data.mesh) == "cpu"
+        return compiled(fn, bool(tiny), *static)
+
+
+def _limited(request: Request, max_iter: int) -> Request:
+    return request._replace(limits=request.limits._replace(max_iter=np.asarray(max_iter, np.int32)))

@@ -1,0 +1,92 @@
+"""What a fit returns, and the errors that stand for each way in which it can fail."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from jaxtyping import Array, Bool, Float, Int
+
+from jax_linclass.core.model import Params
+
+
+class Status(IntEnum):
+    """How a fit ended. Outside jit and vmap, all but CONVERGED are raised as errors."""
+
+    CONVERGED = 0
+    ITERATION_LIMIT = 1
+    STALLED = 2
+    SEPARATED = 3
+    ONE_CLASS = 4
+    INVALID_INPUT = 5
+
+    @property
+    def message(self) -> str:
+        """The cause and the remedy."""
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.CONVERGED: "The fit converged.",
+    Status.ITERATION_LIMIT: "The fit reached its iteration limit. Raise max_iter or the penalty.",
+    Status.STALLED: (
+        "The fit stalled: rounding error hides any further descent. Use float64, or raise tol or "
+        "the penalty."
+    ),
+    Status.SEPARATED: (
+        "The classes are separated, so the loss falls forever as the weights grow and there is no "
+        "optimum. Add a penalty such as l2=1e-4, or drop the columns that separate them."
+    ),
+    Status.ONE_CLASS: "Only one class has any weight. A classifier needs rows of at least two.",
+    Status.INVALID_INPUT: (
+        "The input holds NaN, infinity, a value too large to add up, a label outside 0..K-1, a "
+        "negative weight or penalty, or no weight at all. Outside jit and vmap the error says which."
+    ),
+}
+
+
+class Fit(NamedTuple):
+    """An optimum. From `path`, `fit_many` and `bootstrap`, every field has a leading axis.
+
+    Attributes:
+        params: `w` (d, k) and `b` (k,); NaN if there is no optimum or the input is invalid.
+        objective: (), the mean loss plus the penalties.
+        gap: (), a cautious estimate, not a bound, of `objective` minus its least value.
+        status: (), a `Status` as an integer.
+        n_iter: (), the number of steps.
+        l2, l1: () or (d,), and `bias`: (), as they were passed.
+    """
+
+    params: Params
+    objective: Float[Array, ""]
+    gap: Float[Array, ""]
+    status: Int[Array, ""]
+    n_iter: Int[Array, ""]
+    l2: Float[Array, "*d"]
+    l1: Float[Array, "*d"]
+    bias: Bool[Array, ""]
+
+
+class ConvergenceError(RuntimeError):
+    """The solver stopped short of the optimum. `result` is the `Fit` at its last point."""
+
+    def __init__(self, result: Fit) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        fit = self.result
+        return (
+            f"{Status(int(fit.status)).message} It did not converge: after {fit.n_iter} iterations "
+            f"the objective is {fit.objective:.9g}, about {fit.gap:.1e} above the optimum."
+        )
+
+
+class SeparationError(ValueError):
+    """No optimum exists. `columns` lists the columns that separate the classes, largest first."""
+
+    def __init__(self, columns: list) -> None:
+        super().__init__(columns)
+        self.columns = columns
+
+    def __str__(self) -> str:
+        named = ", ".join(map(str, self.columns[:10])) + (", ..." if self.columns[10:] else "")
+        return f"{Status.SEPARATED.message} Separating columns: {named}."

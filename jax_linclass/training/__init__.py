@@ -1,0 +1,1 @@
+"""Descent on users' data: checked, sharded, streamed and checkpointed."""

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
-from jax_linclass.core.losses import LOSSES, Scalar, target
+from jax_linclass.core.losses import LOSSES, Scalar, targets
 from jax_linclass.core.model import Params, logits
 
 
@@ -24,8 +24,8 @@ def loss(
 ) -> Scalar:
     """The weighted mean of the row losses, plus l2/2 * sum(w**2)."""
     row_loss, _ = LOSSES[kind]
-    z = logits(params, x)
-    losses = jax.vmap(row_loss)(z, jax.vmap(target)(y, z))
+    z = logits(params, x).T
+    losses = row_loss(z, targets(y, z))
     penalty = jnp.sum(_per_feature(l2, z) * params.w * params.w) / 2
     return jnp.sum(_shares(z, sample_weight, total_weight) * losses) + penalty
 
@@ -42,9 +42,8 @@ def grad(
 ) -> Params:
     """The gradient of `loss` by the chain rule: dz/dw is x, and dz/db is 1."""
     _, row_slope = LOSSES[kind]
-    z = logits(params, x)
-    slopes = jax.vmap(row_slope, out_axes=1)(z, jax.vmap(target)(y, z))  # (k, n)
-    slopes = slopes * _shares(z, sample_weight, total_weight)
+    z = logits(params, x).T
+    slopes = row_slope(z, targets(y, z)) * _shares(z, sample_weight, total_weight)  # (k, n)
     # This is x.T @ slopes.T, in the order that reads x row by row.
     return Params(w=(slopes @ x).T + _per_feature(l2, z) * params.w, b=slopes.sum(axis=1))
 
@@ -60,7 +59,7 @@ def check_grad(
     with jax.default_matmul_precision("highest"):
         candidate = Params(*grad_fn(params, x, y, **options))
         reference = jax.grad(loss)(params, x, y, **options)
-        shares = _shares(logits(params, x), options.get("sample_weight"), options.get("total_weight"))
+        shares = _shares(logits(params, x).T, options.get("sample_weight"), options.get("total_weight"))
         column_size = (shares[None] @ abs(x)).T
     penalty_size = _per_feature(options.get("l2", 0.0), shares) * jnp.abs(params.w)
     return jnp.maximum(
@@ -85,7 +84,7 @@ def _relative_error(candidate: Array, reference: Array, term_size: Array) -> Sca
 def _shares(z: Array, weight: Array | None, total: ArrayLike | None) -> Float[Array, "n"]:
     """Each row's share of the mean. A negative weight gives NaN."""
     if weight is None:
-        return jnp.full(len(z), 1 / (len(z) if total is None else total), z.dtype)
+        return jnp.full(z.shape[1], 1 / (z.shape[1] if total is None else total), z.dtype)
     weight = jnp.where(weight >= 0, weight.astype(z.dtype), jnp.nan)
     return weight / (weight.sum() if total is None else total)
 

@@ -38,12 +38,12 @@ def logits(params: Params, x: Float[Array, "*n d"]) -> Float[Array, "*n k"]:
 @jax.jit
 def predict_proba(params: Params, x: Float[Array, "*n d"]) -> Float[Array, "*n K"]:
     """The probability of each class; NaN where a logit is not finite."""
-    z = logits(params, x)
-    return jnp.where(jnp.isfinite(z).all(-1, keepdims=True), jax.nn.softmax(class_logits(z)), jnp.nan)
+    z = logits(params, x).T
+    return jnp.where(jnp.isfinite(z).all(axis=0), jax.nn.softmax(class_logits(z), axis=0), jnp.nan).T
 
 
 @jax.jit
 def predict(params: Params, x: Float[Array, "*n d"]) -> Int[Array, "*n"]:
     """The likeliest class; -1 where a logit is not finite."""
-    z = logits(params, x)
-    return jnp.where(jnp.isfinite(z).all(-1), decision(z), -1)
+    z = logits(params, x).T
+    return jnp.where(jnp.isfinite(z).all(axis=0), decision(z), -1).T

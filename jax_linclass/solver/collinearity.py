@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from jax_linclass.data.rows import Block, Rows
 from jax_linclass.solver import gram
-from jax_linclass.solver.preconditioner import cholesky, jitter
+from jax_linclass.solver.factor import cholesky, jitter
 from jax_linclass.solver.problem import Problem, Theta
 
 

@@ -11,7 +11,7 @@ from jax_linclass.data.rows import Block, Rows, each, times_rows
 from jax_linclass.solver import gram
 from jax_linclass.solver.gram import Scale
 from jax_linclass.solver.plan import Plan
-from jax_linclass.solver.problem import Logits, PerRow, Problem, by_row, pull_back
+from jax_linclass.solver.problem import Logits, PerRow, Problem, pull_back
 
 Groups = Float[Array, "groups k"]
 
@@ -53,21 +53,20 @@ def measure(rows: Rows, problem: Problem, logits: Logits) -> Curvature:
 
 def row_hessians(z: PerRow) -> Float[Array, "k k rows"]:
     """Each row's second derivative in its logits."""
-    times = jax.vmap(losses.curvature_times, in_axes=(None, 0))
-    return by_row(lambda row: times(row, jnp.eye(len(row), dtype=row.dtype)))(z)
+    directions = jnp.eye(len(z), dtype=z.dtype)[..., None]
+    return jax.vmap(losses.curvature_times, in_axes=(None, 0))(z, directions)
 
 
 def _curvature_along(z: PerRow, groups: Groups | None) -> Float[Array, "count rows"]:
     """The second derivative along each class, then along each group."""
-    classes = by_row(losses.curvature)(z)
     if groups is None:
-        return classes
-    along = jax.vmap(lambda v: by_row(lambda row: jnp.sum(v * losses.curvature_times(row, v)))(z))
-    return jnp.concatenate([classes, jnp.maximum(along(groups), 0)])
+        return losses.curvature(z)
+    along = [jnp.maximum(v @ losses.curvature_times(z, v[:, None]), 0) for v in groups]
+    return jnp.concatenate([losses.curvature(z), jnp.stack(along)])
 
 
 def _block_class_hessian(block: Block, logits: Logits) -> Float[Array, "k k"]:
-    p = by_row(losses.probability)(logits(block))
+    p = losses.probability(logits(block))
     return (p * block.weight) @ p.T
 
 
@@ -140,14 +139,14 @@ def _measure_diagonal(rows: Rows, problem: Problem, logits: Logits) -> Diagonal:
 
 
 def _block_moments(block: Block, logits: Logits, scale: Scale, basis: Array | None) -> tuple:
-    h = by_row(losses.curvature)(logits(block)) * block.weight
+    h = losses.curvature(logits(block)) * block.weight
     x = block.x * (1 / scale[:-1])
     x = x if basis is None else x @ basis
     return pull_back(h, block._replace(x=x)), h @ x**2
 
 
 def _block_mean_gram(block: Block, logits: Logits, scale: Scale) -> Array:
-    h = by_row(losses.curvature)(logits(block)).mean(axis=0) * block.weight
+    h = losses.curvature(logits(block)).mean(axis=0) * block.weight
     return gram.over_block(gram.gram, block, scale, h)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import jax
@@ -12,6 +11,7 @@ import numpy as np
 from jax_linclass.core.losses import n_logits
 from jax_linclass.core.model import Params
 from jax_linclass.data import checks, devices, staging
+from jax_linclass.data.compiling import compiled
 from jax_linclass.data.dataset import Dataset
 from jax_linclass.data.rows import Resident, Rows
 from jax_linclass.data.tracing import exact_arithmetic, has_tracer, to_host, widest_float
@@ -31,12 +31,6 @@ TINY_WORK = 50_000  # padded rows times parameters, below which compiling is all
 SMALL_OBJECTIVE = 1e-2  # below this, float32 cannot tell a relative 1e-6
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-
-
-@cache
-def compiled(fn: Callable, unoptimised: bool, *static: str) -> Callable:
-    options = {"xla_backend_optimization_level": 0} if unoptimised else None
-    return jax.jit(fn, static_argnames=static, compiler_options=options)
 
 
 @dataclass
@@ -218,8 +212,7 @@ class Fitter:
         if self.data.streamed or self.report is not None:
             return fn
         work = np.prod(self.data.block_shape()) * self.data.n_features * n_logits(self.data.n_classes)
-        tiny = work <= TINY_WORK and devices.platform(self.data.mesh) == "cpu"
-        return compiled(fn, bool(tiny), *static)
+        return compiled(fn, devices.platform(self.data.mesh), bool(work <= TINY_WORK), *static)
 
 
 def _limited(request: Request, max_iter: int) -> Request:

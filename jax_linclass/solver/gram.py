@@ -26,9 +26,12 @@ def gram(rows: Design, h: Float[Array, "m"]) -> Float[Array, "d+1 d+1"]:
 
 def grams(rows: Design, h: Float[Array, "J m"]) -> Float[Array, "J d+1 d+1"]:
     """One for each line of weights."""
-    if h.size * rows.shape[1] <= PIECE_ENTRIES // 8:
-        weighted = (h[:, None, :] * rows.T).reshape(-1, len(rows))
-        return (weighted @ rows).reshape(len(h), -1, rows.shape[1])
+    m, order = rows.shape
+    if order <= len(h) and m * order**2 <= PIECE_ENTRIES:
+        return (h @ (rows[:, :, None] * rows[:, None]).reshape(m, -1)).reshape(-1, order, order)
+    if h.size * order <= PIECE_ENTRIES // 8:
+        weighted = (h[:, None, :] * rows.T).reshape(-1, m)
+        return (weighted @ rows).reshape(-1, order, order)
     return jax.lax.map(lambda line: gram(rows, line), h)
 
 

@@ -14,7 +14,7 @@ from jax_linclass.data.tracing import while_loop
 from jax_linclass.solver.curvature import Curvature, measure
 from jax_linclass.solver.lasso import lasso_step
 from jax_linclass.solver.line_search import Point, Search, search, slope
-from jax_linclass.solver.memory import Memory, empty_memory, newton_step, remember
+from jax_linclass.solver.memory import Memory, empty_memory, forget, newton_step, remember
 from jax_linclass.solver.preconditioner import Preconditioner, invert
 from jax_linclass.solver.problem import Problem, Theta, logits_at
 
@@ -31,6 +31,7 @@ class Limits(NamedTuple):
 
 class State(NamedTuple):
     point: Point
+    memory: Memory
     n_iter: Int[Array, ""]  # -1 until the starting point has been evaluated
     gap: Scalar
     promise: Scalar  # the fall in the objective that the last step was expected to give
@@ -46,9 +47,7 @@ class Round(NamedTuple):
     """The steps taken with one measurement of the curvature."""
 
     state: State
-    memory: Memory
     n_steps: Int[Array, ""]
-    first_promise: Scalar
     gained: Scalar
     over: Flag
 
@@ -78,8 +77,10 @@ def minimise(
 
         if preconditioner is not None:
             state = state._replace(unresolved=preconditioner.unresolved)
+        if problem.plan.kind == "full":  # old steps know less than a new Hessian
+            state = state._replace(memory=forget(state.memory, True))
         zero = jnp.zeros_like(state.gap)
-        start = Round(state, empty_memory(theta), jnp.minimum(state.n_iter, 0), zero, zero, state.finished)
+        start = Round(state, jnp.minimum(state.n_iter, 0), zero, state.finished)
         return while_loop(lambda current: ~current.over, iterate, start).state
 
     def measure_and_descend(carry: tuple) -> tuple:
@@ -98,6 +99,7 @@ def _first_state(problem: Problem, theta: Theta) -> State:
     infinity, no = jnp.array(jnp.inf, theta.dtype), jnp.array(False)
     return State(
         point=Point(theta, infinity, jnp.zeros_like(theta)),
+        memory=empty_memory(theta),
         n_iter=jnp.array(-1, jnp.int32),
         gap=infinity,
         promise=infinity,
@@ -147,9 +149,9 @@ def _propose(
     theta, objective, gradient = state.point
     started, settled = state.n_iter >= 0, jnp.array(True)
     if isinstance(model, Preconditioner):
-        step, stretch = newton_step(current.memory, model.solve, gradient)
+        step, stretch = newton_step(state.memory, model.solve, gradient)
     else:
-        step, stretch = lasso_step(problem, model, current.memory, state.stretch, theta, gradient)
+        step, stretch = lasso_step(problem, model, state.memory, state.stretch, theta, gradient)
         step = jnp.where(started, step, 0)
         settled = ~state.shortened | ~((theta != 0) & (theta + step == 0)).any()
     promise = jnp.abs(slope(problem, theta, gradient, step)) / 2
@@ -165,28 +167,27 @@ def _propose(
         converged=converged,
         finished=finished | (state.n_iter >= limits.max_iter),
     )
-    first_promise = jnp.where(current.n_steps == 0, promise, current.first_promise)
-    return current._replace(state=state, first_promise=first_promise), step
+    return current._replace(state=state), step
 
 
 @partial(jax.jit, inline=True)
 def _advance(problem: Problem, limits: Limits, current: Round, step: Theta, found: Search) -> Round:
     state, moved = current.state, found.accepted
-    change = found.point.gradient - state.point.gradient
-    memory = remember(current.memory, found.length * step, change)
-    shortened = found.length < 1
-    if problem.plan.has_l1:
-        memory = jax.tree.map(lambda a: a.at[0].multiply(found.length > 0.01), memory)
+    point = jax.tree.map(partial(jnp.where, moved), found.point, state.point)
+    step = jnp.where(moved, found.length * step, 0)
+    memory = remember(state.memory, step, point.gradient - state.point.gradient)
+    fresh = (current.n_steps <= 0) & ~state.memory.inverse.any()
     state = state._replace(
-        point=jax.tree.map(partial(jnp.where, moved), found.point, state.point),
+        point=point,
+        memory=forget(memory, ~moved | (found.length < 0.01)),
         n_iter=state.n_iter + moved,
         gains=jnp.where(moved, jnp.append(found.gain, state.gains[:-1]), state.gains),
-        shortened=shortened,
+        shortened=found.length < 1,
         # If fresh curvature gives no descent, nothing will.
-        finished=state.finished | (~moved & ((current.n_steps <= 0) | state.converged)),
+        finished=state.finished | (~moved & (fresh | state.converged)),
     )
     current = Round(
-        state, memory, current.n_steps + 1, current.first_promise, current.gained + found.gain, ~moved
+        state, current.n_steps + 1, current.gained + found.gain, ~moved
     )
     return current._replace(over=~moved | _worth_measuring(problem, limits, current))
 
@@ -196,8 +197,9 @@ def _worth_measuring(problem: Problem, limits: Limits, current: Round) -> Flag:
     state, cost = current.state, problem.plan.rebuild_cost
     earlier = state.n_iter - current.n_steps
     changed = current.gained > 3e-3 * state.point.objective
-    wait = jnp.where(changed, jnp.clip(1.5 * earlier, cost / 5, cost), jnp.maximum(2 * cost, earlier / 2))
-    target = target_gap(problem, state.point.objective, limits.tol)
-    rate = jnp.log(current.first_promise / state.promise) / jnp.maximum(current.n_steps - 1, 1)
-    slow = jnp.log(state.promise / target) > rate * (cost + 2)
-    return (current.n_steps >= jnp.maximum(wait, 1)) & slow
+    soon = jnp.clip(1.5 * earlier, cost / 5, cost / 2)
+    wait = jnp.where(changed, soon, jnp.maximum(2 * cost, earlier / 2))
+    span = jnp.clip(current.n_steps - 1, 1, 3)
+    rate = jnp.log(state.gains[span] / state.gains[0]) / span
+    to_go = jnp.log(state.gains[0] / target_gap(problem, state.point.objective, limits.tol))
+    return (current.n_steps >= jnp.maximum(wait, 1)) & ~(to_go < rate * (cost / 2 + 3))

@@ -14,7 +14,8 @@ from jax_linclass.data.rows import each
 from jax_linclass.solver import preconditioner
 from jax_linclass.solver.curvature import Curvature, Diagonal, Matrices
 from jax_linclass.solver.memory import Memory, newton_step
-from jax_linclass.solver.preconditioner import Line, Square
+from jax_linclass.solver.preconditioner import Line
+from jax_linclass.solver.factor import Square, cholesky, inverse_root
 from jax_linclass.solver.problem import Problem, Theta, centre, dot
 
 ADMM_STEPS = 40
@@ -36,9 +37,8 @@ def lasso_step(
     face = problem.free & (smooth | (sign != 0))
 
     solve = preconditioner.invert(curvature, problem._replace(free=face)).solve
-    on_face = Memory(*(jnp.where(face, a, 0) for a in memory))
     slope = jnp.where(face, gradient + problem.l1 * sign + pull / stretch, 0)
-    step, new_stretch = newton_step(on_face, solve, slope)
+    step, new_stretch = newton_step(memory, solve, slope)
     kept = face & (smooth | ((theta + step) * sign > 0))
     step = jnp.where(kept, step, jnp.where(problem.free, -theta, 0))
 
@@ -46,8 +46,8 @@ def lasso_step(
         return -dot(gradient, step) - l1_change(problem, theta, step)
 
     # Cutting a step off at zero spoils it if the other weights relied on the part that was cut.
-    cut = (face & ~kept).any() & (not isinstance(curvature, Diagonal)) & (problem.plan.kind == "full")
-    improved = memory.steps[0].any() & ~cut & (gain(step) > gain(plain) / 2)
+    cut = (face & ~kept).any() & (problem.plan.kind == "full")
+    improved = memory.inverse.any() & ~cut & (gain(step) > gain(plain) / 2)
     return jnp.where(improved, step, centre(problem, plain)), new_stretch
 
 
@@ -105,7 +105,7 @@ def _quadratic_lasso(matrix: Square, start: Line, gradient: Line, l1: Line) -> L
         values = (steps * (gradient + steps @ matrix / 2) + l1 * _growth(start, steps)).sum(axis=1)
         return steps[jnp.argmin(jnp.where(jnp.isnan(values), jnp.inf, values))]
 
-    root = preconditioner.inverse_root(matrix + ADMM_STIFFNESS * identity)
+    root, _ = inverse_root(matrix + ADMM_STIFFNESS * identity)
 
     def admm(_: int, state: tuple) -> tuple:
         step, dual = state
@@ -123,7 +123,7 @@ def _quadratic_lasso(matrix: Square, start: Line, gradient: Line, l1: Line) -> L
         point = start + step
         face = (point != 0) | (l1 == 0)
         slope = jnp.where(face, gradient + matrix @ step + l1 * jnp.sign(point), 0)
-        factor = preconditioner.cholesky(jnp.where(face & face[:, None], matrix, identity))
+        factor = cholesky(jnp.where(face & face[:, None], matrix, identity))
         move = -cho_solve((factor, True), slope)
         reach = jnp.where((point * move < 0) & (l1 > 0), -point / move, jnp.inf)
         first = jnp.minimum(reach.min(), 1)

@@ -1,11 +1,14 @@
-"""L-BFGS: the last few steps correct what the preconditioner has wrong."""
+"""L-BFGS: the last few steps correct what the preconditioner has wrong.
+
+This is the compact form of Byrd, Nocedal and Schnabel, which is a few matrix products.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jax_linclass.core.losses import Scalar
 from jax_linclass.solver.problem import Theta, dot
@@ -14,36 +17,46 @@ LENGTH = 5  # with a good preconditioner, longer memories save no passes
 
 
 class Memory(NamedTuple):
-    """Steps and the changes in the gradient that they made, newest first; zeros where unused."""
+    """Steps s and the changes y that they made in the gradient, in a ring."""
 
-    steps: Float[Array, "length k d+1"]
-    changes: Float[Array, "length k d+1"]
+    steps: Float[Array, "length parameters"]
+    changes: Float[Array, "length parameters"]
+    # The inverse of the matrix of s_i . y_j for i no later than j; zero for unused pairs.
+    inverse: Float[Array, "length length"]
+    bends: Float[Array, "length"]  # s_i . y_i
+    newest: Int[Array, ""]
 
 
 def empty_memory(theta: Theta) -> Memory:
-    return Memory(*[jnp.zeros((LENGTH, *theta.shape), theta.dtype)] * 2)
+    pairs = jnp.zeros((LENGTH, theta.size), theta.dtype)
+    square = jnp.zeros((LENGTH, LENGTH), theta.dtype)
+    return Memory(pairs, pairs, square, jnp.zeros(LENGTH, theta.dtype), jnp.array(0, jnp.int32))
+
+
+def forget(memory: Memory, condition: Array | bool) -> Memory:
+    return memory._replace(inverse=jnp.where(condition, 0, memory.inverse))
 
 
 def remember(memory: Memory, step: Theta, change: Theta) -> Memory:
-    return Memory(*(jnp.concatenate([a[None], b[:-1]]) for a, b in zip((step, change), memory)))
+    slot = (memory.newest + 1) % LENGTH
+    steps = jax.lax.dynamic_update_index_in_dim(memory.steps, step.ravel(), slot, 0)
+    changes = jax.lax.dynamic_update_index_in_dim(memory.changes, change.ravel(), slot, 0)
+    products, here = steps @ change.ravel(), jnp.arange(LENGTH) == slot
+    bend = products[slot]
+    others = jnp.where(here | here[:, None], 0, memory.inverse)
+    column = jnp.where(bend > 0, (here - others @ products) / bend, 0)
+    inverse = jnp.where(here, column[:, None], others)
+    return Memory(steps, changes, inverse, jnp.where(here, bend, memory.bends), slot)
 
 
 def newton_step(memory: Memory, solve: Callable, gradient: Theta) -> tuple[Theta, Scalar]:
-    """The two-loop recursion: the step, and the factor by which `solve` was stretched."""
-
-    def backward(q: Theta, pair: Memory) -> tuple:
-        step, change = pair
-        bend = dot(step, change)
-        rho = jnp.where(bend > 0, 1 / bend, 0)
-        alpha = rho * dot(step, q)
-        return q - alpha * change, (rho, alpha)
-
-    def forward(r: Theta, item: tuple) -> tuple:
-        (step, change), rho, alpha = item
-        return r + (alpha - rho * dot(change, r)) * step, None
-
-    q, (rho, alpha) = jax.lax.scan(backward, -gradient, memory)
-    r, solved_change = jax.vmap(solve)(jnp.stack([q, memory.changes[0]]))
-    shrink = rho[0] * dot(memory.changes[0], solved_change)
+    """The step, and the factor by which the newest pair says `solve` must be stretched."""
+    steps, changes, inverse, bends, newest = memory
+    alpha = inverse @ (steps @ gradient.ravel())
+    rest = gradient - (alpha @ changes).reshape(gradient.shape)
+    change = changes[newest].reshape(gradient.shape)
+    solved, solved_change = jax.vmap(solve)(jnp.stack([rest, change]))
+    shrink = inverse[newest, newest] * dot(change, solved_change)
     stretch = jnp.where(shrink > 0, 1 / shrink, 1)
-    return jax.lax.scan(forward, stretch * r, (memory, rho, alpha), reverse=True)[0], stretch
+    beta = (bends * alpha - stretch * (changes @ solved.ravel())) @ inverse
+    return -stretch * solved - (beta @ steps).reshape(gradient.shape), stretch

@@ -52,12 +52,14 @@ def choose_plan(data: Dataset, dtype: np.dtype, bias: bool, has_l1: bool, unpena
     base = Plan("diagonal", data.n_classes, bias, has_l1, unpenalised, bool(polish), rebuild_cost=3)
 
     def matrices(kind: str, count: int, order_each: int, n_groups: int = 0) -> _Option:
-        row_time = count * (order_each * (order_each * size / 150 + 2 * size) + 10)
-        wanted = np.clip(one_pass / row_time, 4 * order + 500, 100 * order + 500)
-        sample = round_up(int(wanted)) if wanted < n / 3 else None
-        time = (sample or n) * row_time + count * (order_each**3 * size / 50 + 2e4)
-        if sample:
-            time += one_pass * (1 + bool(n_groups)) + count * n * 5
+        n_grams = count if kind == "blocks" else k * (k + 1) // 2
+        row_time = n_grams * order * size * (order / 150 + (0.1 if order <= n_grams else 0.4))
+        least = 3 * order_each + 500
+        sample: int | None = round_up(int(np.clip(one_pass / row_time, least, 30 * least)))
+        time = sample * (row_time + count * 150) + one_pass * (1 + bool(n_groups)) + count * n * 5
+        if (whole := n * row_time + one_pass * (0.7 + bool(n_groups))) < 1.3 * time:
+            sample, time = None, whole
+        time += count * (order_each**3 * size / 80 + 2e4)
         if data.entries_per_row is not None:
             time += count * n * data.entries_per_row * 5
         cost = int(np.ceil(time / one_pass))

@@ -11,20 +11,15 @@ from jaxtyping import Array, Bool, Float
 
 from jax_linclass.data.rows import each
 from jax_linclass.solver.curvature import Curvature, Diagonal, Groups, Matrices
+from jax_linclass.solver.factor import Square, inverse_root
 from jax_linclass.solver.problem import Problem, Theta, centre
 
-Square = Float[Array, "order order"]
 Line = Float[Array, "order"]
 
 
 class Preconditioner(NamedTuple):
     solve: Callable[[Theta], Theta]  # symmetric; a Partial, so that it can be passed through jit
     unresolved: Bool[Array, ""]  # whether some direction's curvature is lost in rounding
-
-
-def jitter(dtype: jnp.dtype) -> float:
-    """What is added to a unit diagonal so that rounding leaves the matrix positive."""
-    return 16 * float(jnp.finfo(dtype).eps)
 
 
 @partial(jax.jit, inline=True)
@@ -35,12 +30,12 @@ def invert(curvature: Curvature, problem: Problem) -> Preconditioner:
 
     def one_matrix(parts: tuple) -> tuple[Square, Array]:
         matrix, unit = unit_diagonal(*parts, problem)
-        root = inverse_root(matrix)
-        return root * unit, (root**2).sum(axis=0).max()
+        root, jitter = inverse_root(matrix)
+        return root * unit, jitter * (root**2).sum(axis=0).max()
 
-    roots, largest = each(one_matrix, per_matrix(curvature, problem))
+    roots, jitter_share = each(one_matrix, per_matrix(curvature, problem))
     solve = Partial(_solve_matrices, roots, curvature.groups, problem)
-    return Preconditioner(solve, largest.max() * jitter(roots.dtype) > 0.1)
+    return Preconditioner(solve, jitter_share.max() > 0.1)
 
 
 def per_matrix(curvature: Matrices, problem: Problem) -> tuple:
@@ -74,24 +69,6 @@ def unit_diagonal(
         shared = jnp.where((problem.l1[column] == 0) & (unit > 0), size / largest, 0)
         matrix += (column == column[:, None]) * shared * shared[:, None] / k
     return matrix, unit
-
-
-def cholesky(matrix: Square) -> Square:
-    """The lower factor, with the least jitter that gives one."""
-    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-
-    def attempt(state: tuple) -> tuple:
-        added, _ = state
-        return added * 32, jax.lax.linalg.cholesky(matrix + added * identity, symmetrize_input=False)
-
-    start = jnp.asarray(jitter(matrix.dtype), matrix.dtype), jnp.full_like(matrix, jnp.nan)
-    return jax.lax.while_loop(lambda s: jnp.isnan(s[1][-1, -1]) & (s[0] < 100), attempt, start)[1]
-
-
-def inverse_root(matrix: Square) -> Square:
-    """R with R' R the inverse. Products with R are much faster than triangular solves."""
-    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-    return jax.lax.linalg.triangular_solve(cholesky(matrix), identity, left_side=True, lower=True)
 
 
 def _solve_matrices(roots: Array, groups: Groups | None, problem: Problem, v: Theta) -> Theta:

@@ -45,11 +45,6 @@ class Problem(NamedTuple):
         return (self.l2 == 0) & (self.l1 == 0)
 
 
-def by_row(fn: Callable) -> Callable:
-    """Apply a formula of one row to arrays that have rows on their last axis."""
-    return jax.vmap(fn, in_axes=-1, out_axes=-1)
-
-
 def change_in_logits(theta: Theta, block: Block) -> PerRow:
     return times_rows(theta[:, :-1], block.x) + theta[:, -1:]
 
@@ -61,10 +56,6 @@ def block_logits(theta: Theta, block: Block) -> PerRow:
 
 def logits_at(theta: Theta) -> Logits:
     return Partial(block_logits, theta)
-
-
-def block_targets(block: Block, z: PerRow) -> PerRow:
-    return jax.vmap(losses.target, in_axes=(0, 1), out_axes=1)(block.y, z)
 
 
 def pull_back(slopes: PerRow, block: Block) -> Theta:
@@ -90,7 +81,7 @@ def _block_totals(block: Block, plan: Plan) -> tuple:
     if block.offset is not None:
         weight += 0 * block.offset.sum(axis=1)  # NaN if the offset is not finite
     z = jnp.zeros((losses.n_logits(plan.n_classes), len(weight)), weight.dtype)
-    shares = by_row(losses.class_shares)(block_targets(block, z))
+    shares = losses.class_shares(losses.targets(block.y, z))
     counted = (weight > 0).astype(weight.dtype)
     return shares @ weight, counted.sum(), (counted[None] @ abs(block.x))[0]
 
@@ -130,9 +121,9 @@ def _add_penalty(problem: Problem, theta: Theta, loss: Scalar, gradient: Theta) 
 
 def _block_loss(block: Block, theta: Theta) -> tuple[Scalar, Theta]:
     z = block_logits(theta, block)
-    t = block_targets(block, z)
-    loss = jnp.sum(by_row(losses.cross_entropy)(z, t) * block.weight)
-    return loss, pull_back(by_row(losses.residual)(z, t) * block.weight, block)
+    t = losses.targets(block.y, z)
+    loss = jnp.sum(losses.cross_entropy(z, t) * block.weight)
+    return loss, pull_back(losses.residual(z, t) * block.weight, block)
 
 
 def hessian_times(rows: Rows, problem: Problem, logits: Logits, v: Theta) -> Theta:
@@ -143,7 +134,7 @@ def hessian_times(rows: Rows, problem: Problem, logits: Logits, v: Theta) -> The
 
 
 def _block_hessian_times(block: Block, logits: Logits, v: Theta) -> Theta:
-    slopes = by_row(losses.curvature_times)(logits(block), change_in_logits(v, block))
+    slopes = losses.curvature_times(logits(block), change_in_logits(v, block))
     return pull_back(slopes * block.weight, block)
 
 

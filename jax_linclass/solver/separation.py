@@ -17,8 +17,6 @@ from jax_linclass.solver.problem import (
     Problem,
     Theta,
     block_logits,
-    block_targets,
-    by_row,
     change_in_logits,
     hessian_times,
     logits_at,
@@ -62,7 +60,7 @@ def separating_direction(rows: Rows, problem: Problem, theta: Theta, suspect: Ar
 def _blurred_logits(theta: Theta, prior: Array, share: float, block: Block) -> PerRow:
     """The logits once a small share of the base rates is mixed into every probability."""
     z = block_logits(theta, block)
-    p = by_row(losses.probability)(by_row(losses.class_logits)(z))
+    p = losses.probability(losses.class_logits(z))
     blurred = jnp.maximum(jnp.log(p + share * prior[:, None]), ABSENT_BIAS)
     return blurred[1:] - blurred[:1] if len(z) == 1 else blurred
 
@@ -70,8 +68,8 @@ def _blurred_logits(theta: Theta, prior: Array, share: float, block: Block) -> P
 def _block_margins(block: Block, logits: Partial, problem: Problem) -> tuple[Scalar, Scalar]:
     """How far any row's own class lies below its top logit, and how far any class does."""
     z = logits(block)
-    own = by_row(losses.class_shares)(block_targets(block, z)) > 0
-    z, present = by_row(losses.class_logits)(z), problem.prior[:, None] > 0
+    own = losses.class_shares(losses.targets(block.y, z)) > 0
+    z, present = losses.class_logits(z), problem.prior[:, None] > 0
     below = jnp.where(present, z, -jnp.inf).max(axis=0) - z
     below = jnp.where(present & (block.weight > 0), below, 0)
     return jnp.where(own, below, 0).max(), below.max()

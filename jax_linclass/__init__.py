@@ -1,3 +1,24 @@
-from jax_linclass.core.model import *
+"""Logistic and softmax regression in pure JAX."""
+
+from jax_linclass.core.descent import Metrics, TrainState, init_state
+from jax_linclass.core.model import Params, init_params
+from jax_linclass.data.checked import check_grad, grad, logits, loss, predict, predict_proba
+from jax_linclass.research.cross_validation import CrossValidation, cross_validate
+from jax_linclass.research.influence import Influence, influence
+from jax_linclass.research.path import path
+from jax_linclass.research.resampling import bootstrap, fit_many
+from jax_linclass.research.standard_errors import standard_errors
+from jax_linclass.research.summary import Summary, summary
 from jax_linclass.solver.fit import fit
-from jax_linclass.solver.result import *
+from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status
+from jax_linclass.training.history import History, TrainingError
+from jax_linclass.training.step import train_step
+from jax_linclass.training.train import train
+
+__all__ = [
+    "ConvergenceError", "CrossValidation", "Fit", "History", "Influence", "Metrics", "Params",
+    "SeparationError", "Status", "Summary", "TrainState", "TrainingError", "bootstrap",
+    "check_grad", "cross_validate", "fit", "fit_many", "grad", "influence", "init_params",
+    "init_state", "logits", "loss", "path", "predict", "predict_proba", "standard_errors",
+    "summary", "train", "train_step",
+]  # fmt: skip

@@ -59,7 +59,9 @@ def check_grad(
     with jax.default_matmul_precision("highest"):
         candidate = Params(*grad_fn(params, x, y, **options))
         reference = jax.grad(loss)(params, x, y, **options)
-        shares = _shares(logits(params, x).T, options.get("sample_weight"), options.get("total_weight"))
+        shares = _shares(
+            logits(params, x).T, options.get("sample_weight"), options.get("total_weight")
+        )
         column_size = (shares[None] @ abs(x)).T
     penalty_size = _per_feature(options.get("l2", 0.0), shares) * jnp.abs(params.w)
     return jnp.maximum(

@@ -93,12 +93,12 @@ def targets(y: Shaped[Array, "n *K"], z: Float[Array, "k n"]) -> Float[Array, "k
     (k, n), n_classes = z.shape, max(len(z), 2)
     if y.shape not in ((n,), (n, 1), (n, n_classes)):
         raise ValueError(f"y must have shape ({n},) or ({n}, {n_classes}), not {y.shape}.")
-    y = y.astype(z.dtype).reshape(n, -1).T
+    y = y.astype(jnp.promote_types(z.dtype, jnp.float32)).reshape(n, -1).T
     if len(y) > 1:
         valid = jnp.all(y >= 0, axis=0) & (jnp.abs(y.sum(axis=0) - 1) <= LABEL_SUM_TOLERANCE)
-        return jnp.where(valid, y[-k:] / y.sum(axis=0), jnp.nan)
+        return jnp.where(valid, y[-k:] / y.sum(axis=0), jnp.nan).astype(z.dtype)
     valid = (y >= 0) & (y <= n_classes - 1)
     if n_classes == 2:
-        return jnp.where(valid, class_shares(y)[-k:], jnp.nan)
+        return jnp.where(valid, class_shares(y)[-k:], jnp.nan).astype(z.dtype)
     one_hot = (y == jnp.arange(k)[:, None]).astype(z.dtype)
     return jnp.where(valid & (y == jnp.floor(y)), one_hot, jnp.nan)

@@ -39,7 +39,9 @@ def logits(params: Params, x: Float[Array, "*n d"]) -> Float[Array, "*n k"]:
 def predict_proba(params: Params, x: Float[Array, "*n d"]) -> Float[Array, "*n K"]:
     """The probability of each class; NaN where a logit is not finite."""
     z = logits(params, x).T
-    return jnp.where(jnp.isfinite(z).all(axis=0), jax.nn.softmax(class_logits(z), axis=0), jnp.nan).T
+    return jnp.where(
+        jnp.isfinite(z).all(axis=0), jax.nn.softmax(class_logits(z), axis=0), jnp.nan
+    ).T
 
 
 @jax.jit

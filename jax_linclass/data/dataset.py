@@ -44,6 +44,16 @@ class Dataset:
             self._staged[dtype] = stage(next(self.chunks()))
         return self._staged[dtype]
 
+    def staged_dtype(self) -> np.dtype | None:
+        return next(iter(self._staged), None)
+
+    def row_weights(self) -> Any:
+        """The weights of this process's rows, which must be in memory."""
+        _, y, weight, _ = next(self.chunks())
+        if weight is None:
+            return np.ones(len(y))
+        return weight if has_tracer(weight) else np.asarray(weight, np.float64)
+
     def block_shape(self) -> tuple[int, int]:
         return self.layout.n_blocks * devices.n_local_devices(self.mesh), self.layout.block_rows
 

@@ -45,6 +45,12 @@ def gather(mesh: Mesh | None, value: Any) -> np.ndarray:
         return np.asarray(process_allgather(np.asarray(value)))
 
 
+def first_row(mesh: Mesh | None, n_own: int) -> int:
+    """Where this process's rows start, with the processes' rows laid end to end."""
+    before = gather(mesh, jax.process_index()) < jax.process_index()
+    return int(gather(mesh, n_own)[before].sum())
+
+
 def own_rows(batch: Batch) -> Batch:
     """This process's rows of any array that is spread over several processes."""
     if getattr(batch.x, "is_fully_addressable", True):

@@ -93,6 +93,11 @@ def piece_counts(compressed: Any) -> np.ndarray:
     return -(-np.diff(compressed.indptr) // PIECE_WIDTH)
 
 
+def most_pieces(x: Any, n_rows: int) -> int:
+    """The most pieces that any `n_rows` distinct rows of a CSR matrix take."""
+    return int(np.sort(piece_counts(x))[-n_rows:].sum())
+
+
 def cut(compressed: Any, dtype: np.dtype, capacity: int) -> Pieces:
     """The rows of a SciPy CSR matrix or the columns of a CSC one, as `capacity` pieces."""
     counts, lengths = piece_counts(compressed), np.diff(compressed.indptr)

@@ -1,7 +1,7 @@
 """Rows that do not fit in memory: read in chunks, each while the last is being computed on."""
 
 import mmap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -73,7 +73,7 @@ def open_stream(x: Any, y: Any, sample_weight: Any, offset: Any) -> Callable[[],
         )
     if sample_weight is not None or offset is not None:
         raise ValueError("Put weights and offsets in the batches: (x, y, sample_weight, offset).")
-    return lambda: _regrouped(_checked(x() if callable(x) else x))
+    return lambda: regrouped(_checked(x() if callable(x) else x))
 
 
 def _mapped_chunks(whole: Batch) -> Iterator[Batch]:
@@ -97,13 +97,16 @@ def _checked(source: Iterable) -> Iterator[Batch]:
         if shapes != first:
             raise ValueError(f"Rows have shapes {shapes} in batch {number}, but {first} before.")
         # Copied, because a source may refill its buffers.
-        yield Batch(*(p if p is None else p.copy() if sparse.issparse(p) else np.array(p) for p in batch))
+        yield Batch(
+            *(p if p is None else p.copy() if sparse.issparse(p) else np.array(p) for p in batch)
+        )
     if first is None:
         raise ValueError("The source of batches is empty. It must yield its rows on every pass.")
 
 
-def _regrouped(batches: Iterator[Batch]) -> Iterator[Batch]:
-    size, held, n_held = 0, [], 0
+def regrouped(batches: Iterator[Batch], size: int = 0) -> Iterator[Batch]:
+    """The same rows in batches of `size`, which is a chunk unless given."""
+    held, n_held = [], 0
     for batch in batches:
         size, n, start = size or chunk_rows(batch.x), batch.x.shape[0], 0
         while start < n:
@@ -117,7 +120,7 @@ def _regrouped(batches: Iterator[Batch]) -> Iterator[Batch]:
         yield join(held)
 
 
-def read_ahead(items: Iterator[T]) -> Iterator[T]:
+def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
     """The same items, with the next one made on another thread meanwhile."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)

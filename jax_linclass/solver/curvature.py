@@ -94,7 +94,9 @@ def _block_matrices(
 ) -> Array:
     z = logits(block)
     if plan.kind == "full":
-        return gram.over_block(gram.kronecker_gram, block, scale, row_hessians(z) * block.weight)[None]
+        return gram.over_block(gram.kronecker_gram, block, scale, row_hessians(z) * block.weight)[
+            None
+        ]
     return gram.over_block(gram.grams, block, scale, _curvature_along(z, groups) * block.weight)
 
 
@@ -110,7 +112,9 @@ def _sampled_matrices(
         lengths = 1 + times_rows(1 / scale[None, :-1], abs(block.x))
         return z if plan.kind == "full" else _curvature_along(z, groups) * block.weight, lengths
 
-    values, (lengths,) = (jnp.moveaxis(a, 0, 1).reshape(a.shape[1], -1) for a in each(per_row, blocks))
+    values, (lengths,) = (
+        jnp.moveaxis(a, 0, 1).reshape(a.shape[1], -1) for a in each(per_row, blocks)
+    )
     if plan.kind == "full":
         weight = blocks.weight.ravel()
         score = _curvature_along(values, None).sum(axis=0) * weight * lengths

@@ -6,9 +6,7 @@ from jax.sharding import Mesh
 
 from jax_linclass.core.model import Params
 from jax_linclass.data.checks import Batch
-from jax_linclass.data.dataset import open_dataset
-from jax_linclass.data.tracing import is_traced
-from jax_linclass.solver.fitter import DEFAULT_MAX_ITER, DEFAULT_TOL, Fitter
+from jax_linclass.solver.fitter import DEFAULT_MAX_ITER, DEFAULT_TOL, open_fitter
 from jax_linclass.solver.iteration import Report
 from jax_linclass.solver.result import Fit
 
@@ -58,6 +56,6 @@ def fit(
     (array([[1.3863]]), array([-0.6931]))
     """
     batch = Batch(x, y, sample_weight, offset)
-    traced = is_traced(batch if y is not None else None, l2, l1, init, tol, max_iter)
-    data = open_dataset(batch, n_classes, mesh, bias, traced)
-    return Fitter(data, bool(bias), tol, max_iter, progress).fit(l2, l1, init)
+    settings = {"tol": tol, "max_iter": max_iter, "report": progress}
+    fitter = open_fitter(batch, n_classes, (l2, l1, init), bias=bias, mesh=mesh, **settings)
+    return fitter.fit(l2, l1, init)

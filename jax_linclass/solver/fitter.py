@@ -7,18 +7,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from jax_linclass.core.losses import n_logits
 from jax_linclass.core.model import Params
-from jax_linclass.data import checks, devices, staging
+from jax_linclass.data import checks, devices, staging, streams
+from jax_linclass.data.checks import Batch
 from jax_linclass.data.compiling import compiled
-from jax_linclass.data.dataset import Dataset
+from jax_linclass.data.dataset import Dataset, open_dataset
 from jax_linclass.data.rows import Resident, Rows
-from jax_linclass.data.tracing import exact_arithmetic, has_tracer, to_host, widest_float
+from jax_linclass.data.tracing import exact_arithmetic, has_tracer, is_traced, to_host, widest_float
 from jax_linclass.solver import solve
 from jax_linclass.solver.curvature import Curvature
 from jax_linclass.solver.iteration import Limits, Report
-from jax_linclass.solver.plan import Plan, careful_plan, choose_plan
+from jax_linclass.solver.plan import careful_plan, choose_plan
 from jax_linclass.solver.problem import ABSENT_BIAS
 from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status
 from jax_linclass.solver.separation import separating_direction
@@ -79,16 +81,16 @@ class Fitter:
         request = self.request(l2, l1, init, dtype)
         careful = careful_plan(request.plan, self.data.n_features)
         if (careful.kind, careful.sample_rows) != (request.plan.kind, request.plan.sample_rows):
-            request = _limited(request, min(self.max_iter, FIRST_ATTEMPT_ITER))
+            request = limited(request, min(self.max_iter, FIRST_ATTEMPT_ITER))
         elif dtype == FLOAT32:
-            request = _limited(request, min(self.max_iter, 4 * FIRST_ATTEMPT_ITER))
+            request = limited(request, min(self.max_iter, 4 * FIRST_ATTEMPT_ITER))
         solution, direction = self._run(request, weights)
 
         if self.in_doubt(solution) and solution.n_iter < self.max_iter:
             spent, failed = solution.n_iter, solution.status != Status.CONVERGED
             resume = solution.status <= Status.ITERATION_LIMIT
             init = self.result(solution, l2, l1).params if resume else None
-            request = _limited(self.request(l2, l1, init, FLOAT64), self.max_iter - spent)
+            request = limited(self.request(l2, l1, init, FLOAT64), self.max_iter - spent)
             if solution.status == Status.ITERATION_LIMIT or (failed and dtype == FLOAT64):
                 request = request._replace(plan=careful)
             if solution.status == Status.INVALID_INPUT:
@@ -131,7 +133,7 @@ class Fitter:
         xp, d = jnp if has_tracer(l2, l1) else np, self.data.n_features
         with np.errstate(over="ignore"):
             l2, l1 = (xp.append(xp.broadcast_to(p, (d,)), 0).astype(dtype) for p in (l2, l1))
-            guess = self._guess(init).astype(dtype)
+            guess = self.to_theta(init).astype(dtype)
         xp = jnp if has_tracer(self.tol, self.max_iter) else np
         limits = Limits(xp.asarray(self.tol, dtype), xp.asarray(self.max_iter, np.int32))
         return Request(plan, l2, l1, guess, limits)
@@ -171,7 +173,8 @@ class Fitter:
     def _has_float64(self) -> bool:
         return devices.platform(self.data.mesh) != "tpu"
 
-    def _guess(self, init: Params | None) -> Any:
+    def to_theta(self, init: Params | None) -> Any:
+        """The user's parameters on shifted columns, with NaN where they say nothing."""
         d, k = self.data.n_features, n_logits(self.data.n_classes)
         if init is None:
             return np.full((k, d + 1), np.nan)
@@ -191,29 +194,54 @@ class Fitter:
             rows, curvature = self.rows(dtype, weights), None
             if self.reuse_curvature:
                 if self._curvature is None or self._curvature[0] != (request.plan, dtype):
-                    measured = self._program(solve.starting_curvature)(rows, request)
+                    measured = self.program(solve.starting_curvature)(rows, request)
                     self._curvature = (request.plan, dtype), measured
                 curvature = self._curvature[1]
-            found = self._program(solve.solve, "keep_curvature", "report")(
+            found = self.program(solve.solve, "keep_curvature", "report")(
                 rows, request, curvature, keep_curvature=self.reuse_curvature, report=self.report
             )
             solution = to_host(found._replace(curvature=None))
             if self.reuse_curvature and solution.status == Status.CONVERGED:
                 self._curvature = (request.plan, dtype), found.curvature
             if solution.suspect:
-                found = self._program(separating_direction)(rows, found.problem, found.theta, found.suspect)
+                found = self.program(separating_direction)(
+                    rows, found.problem, found.theta, found.suspect
+                )
                 direction = np.abs(np.asarray(found) * solution.problem.scale).max(axis=0)[:-1]
                 if direction.any():
                     solution = solution._replace(status=np.array(Status.SEPARATED, np.int32))
         return solution, direction
 
-    def _program(self, fn: Callable, *static: str) -> Callable:
+    def program(self, fn: Callable, *static: str, tiny: bool = True) -> Callable:
         """`fn` compiled whole, unless Python must run between passes to read or to report."""
         if self.data.streamed or self.report is not None:
             return fn
-        work = np.prod(self.data.block_shape()) * self.data.n_features * n_logits(self.data.n_classes)
-        return compiled(fn, devices.platform(self.data.mesh), bool(work <= TINY_WORK), *static)
+        work = (
+            np.prod(self.data.block_shape()) * self.data.n_features * n_logits(self.data.n_classes)
+        )
+        return compiled(
+            fn, devices.platform(self.data.mesh), tiny and bool(work <= TINY_WORK), *static
+        )
 
 
-def _limited(request: Request, max_iter: int) -> Request:
+def open_fitter(
+    batch: Batch,
+    n_classes: int | None,
+    others: Any,
+    *,
+    resident: bool = False,
+    bias: bool = True,
+    mesh: Mesh | None = None,
+    **settings: Any,
+) -> Fitter:
+    """`others` are the call's other arguments, which may be traced. `resident` forbids streaming."""
+    if resident and batch.y is None:
+        raise ValueError("y is missing. This function needs x and y as arrays, not batches.")
+    if resident and streams.is_mapped(batch.x):
+        batch = batch._replace(x=np.asarray(batch.x))
+    traced = is_traced(None if batch.y is None else batch, others, settings)
+    return Fitter(open_dataset(batch, n_classes, mesh, bias, traced), bool(bias), **settings)
+
+
+def limited(request: Request, max_iter: int) -> Request:
     return request._replace(limits=request.limits._replace(max_iter=np.asarray(max_iter, np.int32)))

@@ -186,9 +186,7 @@ def _advance(problem: Problem, limits: Limits, current: Round, step: Theta, foun
         # If fresh curvature gives no descent, nothing will.
         finished=state.finished | (~moved & (fresh | state.converged)),
     )
-    current = Round(
-        state, current.n_steps + 1, current.gained + found.gain, ~moved
-    )
+    current = Round(state, current.n_steps + 1, current.gained + found.gain, ~moved)
     return current._replace(over=~moved | _worth_measuring(problem, limits, current))
 
 

@@ -13,9 +13,9 @@ from jax_linclass.core.losses import Scalar
 from jax_linclass.data.rows import each
 from jax_linclass.solver import preconditioner
 from jax_linclass.solver.curvature import Curvature, Diagonal, Matrices
+from jax_linclass.solver.factor import Square, cholesky, inverse_root
 from jax_linclass.solver.memory import Memory, newton_step
 from jax_linclass.solver.preconditioner import Line
-from jax_linclass.solver.factor import Square, cholesky, inverse_root
 from jax_linclass.solver.problem import Problem, Theta, centre, dot
 
 ADMM_STEPS = 40
@@ -28,7 +28,12 @@ def l1_change(problem: Problem, theta: Theta, step: Theta) -> Scalar:
 
 
 def lasso_step(
-    problem: Problem, curvature: Curvature, memory: Memory, stretch: Scalar, theta: Theta, gradient: Theta
+    problem: Problem,
+    curvature: Curvature,
+    memory: Memory,
+    stretch: Scalar,
+    theta: Theta,
+    gradient: Theta,
 ) -> tuple[Theta, Scalar]:
     """A descent step that ends on exact zeros, and the new stretch of the preconditioner."""
     minimise = _diagonal_minimum if isinstance(curvature, Diagonal) else _matrix_minimum
@@ -129,7 +134,11 @@ def _quadratic_lasso(matrix: Square, start: Line, gradient: Line, l1: Line) -> L
         first = jnp.minimum(reach.min(), 1)
         lengths = first ** jnp.linspace(1, 0, 6, dtype=start.dtype)[:, None]
         lengths = lengths.at[0].set(first)
-        return best(jnp.where(lengths >= reach, -start, step + lengths * move)), count + 1, first < 1
+        return (
+            best(jnp.where(lengths >= reach, -start, step + lengths * move)),
+            count + 1,
+            first < 1,
+        )
 
     state = best(jnp.stack([cautious, guess])), 0, True
     return jax.lax.while_loop(lambda s: s[2] & (s[1] < MAX_FACE_STEPS), face_step, state)[0]

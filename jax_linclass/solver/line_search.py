@@ -59,7 +59,9 @@ def _judge(problem: Problem, start: Point, step: Theta, state: Search, trial: Po
         | (after <= 0)  # by convexity, the objective fell all the way
         | ((rise <= rounding) & (after < -0.9 * before))
     )
-    parabola = jnp.where(rise > rounding, -before / (2 * (rise - before)), before / (before - after))
+    parabola = jnp.where(
+        rise > rounding, -before / (2 * (rise - before)), before / (before - after)
+    )
     shorter = jnp.where(parabola > 0.02, jnp.minimum(parabola, 0.5), 0.02)
     # A step that is still too long after several cuts is wrong by orders of magnitude.
     shorter = jnp.where(state.tries_left < MAX_TRIES - 3, shorter / 8, shorter)

@@ -39,7 +39,9 @@ class _Option(NamedTuple):
     nanoseconds: float
 
 
-def choose_plan(data: Dataset, dtype: np.dtype, bias: bool, has_l1: bool, unpenalised: bool) -> Plan:
+def choose_plan(
+    data: Dataset, dtype: np.dtype, bias: bool, has_l1: bool, unpenalised: bool
+) -> Plan:
     """The plan that should arrive first. Times are rough, for a small CPU; only ratios matter."""
     k, order = n_logits(data.n_classes), data.n_features + 1
     n, size = data.layout.n_blocks * data.layout.block_rows, dtype.itemsize / 4

@@ -43,7 +43,9 @@ def per_matrix(curvature: Matrices, problem: Problem) -> tuple:
     count, order, _ = curvature.values.shape
     free = problem.free
     if curvature.groups is not None:
-        free = jnp.concatenate([free, free.any(axis=0) & curvature.groups.any(axis=1, keepdims=True)])
+        free = jnp.concatenate(
+            [free, free.any(axis=0) & curvature.groups.any(axis=1, keepdims=True)]
+        )
     scale, l2, free = (
         jnp.broadcast_to(a, free.shape).reshape(count, order)
         for a in (curvature.scale, problem.l2, free)

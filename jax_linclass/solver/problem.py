@@ -72,7 +72,9 @@ def describe(rows: Rows, plan: Plan, l2: Float[Array, "d+1"], l1: Float[Array, "
     finite = jnp.isfinite(scale + l2 + l1) & (l2 >= 0) & (l1 >= 0)
     valid = finite.all() & jnp.isfinite(prior.sum())
     movable = (jnp.arange(len(l2)) < len(l2) - 1) | plan.bias
-    problem = Problem(plan, l2, l1, total, n_rows, prior, jnp.where(scale > 0, scale, 1), movable, valid)
+    problem = Problem(
+        plan, l2, l1, total, n_rows, prior, jnp.where(scale > 0, scale, 1), movable, valid
+    )
     return problem._replace(free=problem.present & movable)
 
 

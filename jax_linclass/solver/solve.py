@@ -15,7 +15,14 @@ from jax_linclass.solver.curvature import Curvature, measure
 from jax_linclass.solver.implicit import follow_optimum
 from jax_linclass.solver.iteration import Limits, Report, minimise
 from jax_linclass.solver.plan import MAX_MATRIX_ORDER, Plan
-from jax_linclass.solver.problem import Problem, Theta, describe, evaluate, logits_at, starting_point
+from jax_linclass.solver.problem import (
+    Problem,
+    Theta,
+    describe,
+    evaluate,
+    logits_at,
+    starting_point,
+)
 from jax_linclass.solver.result import Status
 
 
@@ -53,17 +60,25 @@ def solve(
     redundancy = None
     if plan.unpenalised and theta.shape[1] <= MAX_MATRIX_ORDER:
         order = theta.shape[1]
-        none = collinearity.Redundancy(jnp.zeros(order, bool), jnp.zeros((order, order), theta.dtype))
+        none = collinearity.Redundancy(
+            jnp.zeros(order, bool), jnp.zeros((order, order), theta.dtype)
+        )
         needed = problem.valid & problem.unpenalised[:-1].any()
         redundancy = when(needed, lambda: collinearity.find_redundancy(rows, problem), none)
         problem = problem._replace(free=problem.free & ~redundancy.dependent)
 
-    state, curvature = minimise(rows, problem, theta, request.limits, curvature, keep_curvature, report)
+    state, curvature = minimise(
+        rows, problem, theta, request.limits, curvature, keep_curvature, report
+    )
     theta, objective, _ = state.point
     if redundancy is not None:
-        theta = when(redundancy.dependent.any(), lambda: collinearity.least_norm(theta, redundancy), theta)
+        theta = when(
+            redundancy.dependent.any(), lambda: collinearity.least_norm(theta, redundancy), theta
+        )
 
-    status = jnp.where(state.n_iter >= request.limits.max_iter, Status.ITERATION_LIMIT, Status.STALLED)
+    status = jnp.where(
+        state.n_iter >= request.limits.max_iter, Status.ITERATION_LIMIT, Status.STALLED
+    )
     status = jnp.where(state.converged, Status.CONVERGED, status)
     status = jnp.where((problem.prior > 0).sum() < 2, Status.ONE_CLASS, status)
     status = jnp.where(problem.valid, status, Status.INVALID_INPUT).astype(jnp.int32)
@@ -71,7 +86,9 @@ def solve(
     if plan.unpenalised:
         suspect = (status < Status.SEPARATED) & separation.is_suspect(rows, problem, theta)
     n_iter = jnp.maximum(state.n_iter, 0)
-    return Solution(theta, objective, state.gap, status, n_iter, state.unresolved, suspect, problem, curvature)
+    return Solution(
+        theta, objective, state.gap, status, n_iter, state.unresolved, suspect, problem, curvature
+    )
 
 
 def solve_and_certify(rows: Rows, request: Request, curvature: Curvature | None = None) -> Solution:
@@ -82,7 +99,9 @@ def solve_and_certify(rows: Rows, request: Request, curvature: Curvature | None 
     theta, suspect = solution.theta, solution.suspect
     find = partial(separation.separating_direction, rows, solution.problem, theta, suspect)
     separated = when(suspect, find, jnp.zeros_like(theta)).any()
-    return solution._replace(status=jnp.where(separated, jnp.int32(Status.SEPARATED), solution.status))
+    return solution._replace(
+        status=jnp.where(separated, jnp.int32(Status.SEPARATED), solution.status)
+    )
 
 
 @jax.jit

@@ -1,1 +1,1 @@
-"""Descent on users' data: checked, sharded, streamed and checkpointed."""
+"""The core's descent on checked input: resident, sharded or streamed, with checkpoints."""

@@ -1,0 +1,167 @@
+"""Other libraries at their best: each is stopped the moment that it reaches the optimum."""
+
+import contextlib
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model._linear_loss import LinearModelLoss
+from threadpoolctl import threadpool_limits
+from workloads import ARRIVED, Workload, judge, timed
+
+# The method that each solver calls with every new iterate.
+ITERATES = {
+    "newton-cholesky": "gradient_hessian",
+    "newton-cg": "gradient_hessian_product",
+    "lbfgs": "loss_gradient",
+}
+MOST_CHOLESKY_PARAMETERS = 2500  # beyond this one iteration outlasts a whole newton-cg fit
+CORES = os.cpu_count()
+THREADS = [{"blas": CORES, "openmp": 1}, {"blas": CORES, "openmp": CORES}, {"blas": 1, "openmp": 1}]
+
+
+class Run(NamedTuple):
+    name: str
+    seconds: list[float]
+    excess: list[float]  # objective / optimum - 1
+
+    @property
+    def arrival(self) -> float:
+        return self.seconds[-1] if self.excess and self.excess[-1] <= ARRIVED else np.inf
+
+
+class _StopError(Exception):
+    pass
+
+
+def race(work: Workload, optimum: float, cap: float) -> list[Run]:
+    """Every peer that solves this problem. None runs much longer than the fastest so far."""
+    objective, runs = judge(work), []
+    for peer in _peers(work):
+        with warnings.catch_warnings(action="ignore"):
+            run = peer(lambda w, b: objective(w, b) / optimum - 1, cap)
+        runs.append(run)
+        cap = min(cap, run.arrival)
+    return runs
+
+
+def _peers(work: Workload) -> Iterator[Callable[..., Run]]:
+    n_classes, is_sparse = work.y.max() + 1, sparse.issparse(work.x)
+    if n_classes == 2 and not is_sparse:  # glum's Hessian is dense
+        yield partial(_by_tolerance, "glum", _glum, work)
+    if work.l1:
+        if n_classes == 2:  # neither fits softmax
+            yield partial(_by_tolerance, "skglm", _skglm, work)
+            yield partial(_by_tolerance, "liblinear", _liblinear, work)
+        yield partial(_by_epochs, work)
+        return
+    parameters = work.x.shape[1] * (1 if n_classes == 2 else n_classes)
+    for solver in ITERATES:
+        if solver != "newton-cholesky" or parameters <= MOST_CHOLESKY_PARAMETERS:
+            for dtype in dict.fromkeys([work.x.dtype, np.dtype(np.float64)]):
+                yield partial(_best_threads, solver, work._replace(x=work.x.astype(dtype)))
+
+
+def _best_threads(solver: str, work: Workload, excess: Callable, cap: float) -> Run:
+    """Short trials pick the thread counts. A run that arrives within one is repeated."""
+    trials = [_watched(solver, work, threads, excess, min(cap, 3)) for threads in THREADS]
+    steps = min(len(trial.seconds) for trial in trials)
+    best = min(range(len(THREADS)), key=lambda i: trials[i].seconds[steps - 1])
+    if cap <= 3 and trials[best].arrival == np.inf:
+        return trials[best]
+    runs = [_watched(solver, work, THREADS[best], excess, cap)]
+    while runs[0].arrival < 3 and len(runs) < 3:
+        runs.append(_watched(solver, work, THREADS[best], excess, cap))
+    return sorted(runs, key=lambda run: run.arrival)[len(runs) // 2]
+
+
+def _watched(solver: str, work: Workload, threads: dict, excess: Callable, cap: float) -> Run:
+    """One fit, with the clock stopped while its iterates are judged."""
+    run, original = (
+        Run(f"sklearn {solver} {work.x.dtype}", [], []),
+        getattr(LinearModelLoss, ITERATES[solver]),
+    )
+    k = 1 if work.y.max() == 1 else work.y.max() + 1
+
+    def watch(self: Any, coef: np.ndarray, *args: Any, **options: Any) -> Any:
+        nonlocal start
+        now = time.perf_counter()
+        if not run.seconds or now - start > 1.02 * run.seconds[-1]:
+            theta = coef.reshape((k, -1), order="F")
+            run.seconds.append(now - start)
+            run.excess.append(excess(theta[:, :-1].T, theta[:, -1]))
+            if run.excess[-1] <= ARRIVED or now - start > cap:
+                raise _StopError
+        start += time.perf_counter() - now
+        return original(self, coef, *args, **options)
+
+    # newton-cholesky may fall back on lbfgs, whose iterates it would not show.
+    max_iter = 100 if solver == "newton-cholesky" else 100_000
+    model = LogisticRegression(C=work.c, solver=solver, tol=1e-14, max_iter=max_iter)
+    with threadpool_limits(threads), mock.patch.object(LinearModelLoss, ITERATES[solver], watch):
+        start = time.perf_counter()
+        with contextlib.suppress(_StopError):
+            model.fit(work.x, work.y)
+            run.seconds.append(time.perf_counter() - start)
+            run.excess.append(excess(model.coef_.T, model.intercept_))
+    return run
+
+
+def _by_tolerance(name: str, make: Callable, work: Workload, excess: Callable, cap: float) -> Run:
+    """Fits from scratch at ever tighter tolerances. Only the first that arrives is counted."""
+    run = Run(name, [], [])
+    make(work, 1.0).fit(work.x, work.y)  # skglm compiles on its first call
+    for tol in 10.0 ** -np.arange(1, 12):
+        seconds, model = timed(partial(make(work, tol).fit, work.x, work.y))
+        run.excess.append(_excess_of(model, excess))
+        if run.excess[-1] <= ARRIVED and seconds < 10:
+            for threads in THREADS:
+                with threadpool_limits(threads):
+                    seconds = min(seconds, timed(partial(model.fit, work.x, work.y), 3)[0])
+        run.seconds.append(seconds)
+        if run.excess[-1] <= ARRIVED or seconds > cap:
+            break
+    return run
+
+
+def _by_epochs(work: Workload, excess: Callable, cap: float) -> Run:
+    run, epochs = Run("sklearn saga", [], []), 1
+    while not run.seconds or (run.excess[-1] > ARRIVED and run.seconds[-1] < cap):
+        saga = LogisticRegression(C=work.c, l1_ratio=1, solver="saga", tol=0, max_iter=epochs)
+        run.seconds.append(timed(partial(saga.set_params(random_state=0).fit, work.x, work.y))[0])
+        run.excess.append(_excess_of(saga, excess))
+        epochs *= 2
+    return run
+
+
+def _excess_of(model: Any, excess: Callable) -> float:
+    return excess(np.atleast_2d(model.coef_).T, np.ravel(model.intercept_))
+
+
+def _glum(work: Workload, tol: float) -> Any:
+    from glum import GeneralizedLinearRegressor
+
+    alpha, ratio = work.l1 + work.l2, float(work.l1 > 0)
+    return GeneralizedLinearRegressor(
+        family="binomial", alpha=alpha, l1_ratio=ratio, gradient_tol=tol
+    )
+
+
+def _skglm(work: Workload, tol: float) -> Any:
+    from skglm import SparseLogisticRegression
+
+    return SparseLogisticRegression(alpha=work.l1, tol=tol, max_iter=100)
+
+
+def _liblinear(work: Workload, tol: float) -> Any:
+    # liblinear penalises the bias. A large constant column makes that negligible.
+    return LogisticRegression(
+        C=work.c, l1_ratio=1, solver="liblinear", tol=tol, intercept_scaling=1e4, random_state=0
+    )

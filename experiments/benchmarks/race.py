@@ -1,0 +1,103 @@
+"""Time to the optimum: `fit` against the fastest peer, with the objective plotted against time."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+import peers
+import workloads
+from matplotlib.figure import Figure
+from workloads import ARRIVED, Workload, judge, timed
+
+import jax_linclass as lc
+
+CAP_SECONDS = 120
+
+
+def lasso(load: Callable, c: float, binary: bool = False) -> Callable[[Path], Workload]:
+    """L1 in place of L2. `binary` sets the first half of the classes against the second."""
+
+    def loaded(folder: Path) -> Workload:
+        x, y, *_ = load(folder)
+        return Workload(x, (y > y.max() / 2).astype(int) if binary else y, l1=1 / (c * len(y)))
+
+    return loaded
+
+
+TABLES = [
+    (3000, 10, 3),
+    (5000, 100, 4),
+    (10000, 30, 7),
+    (20000, 60, 5),
+    (60000, 15, 3),
+    (60000, 200, 7),
+]
+PROBLEMS = {
+    **workloads.REAL,
+    **{"table-{}x{}x{}".format(*t): lambda _, t=t: workloads.table(*t) for t in TABLES},
+    "adult-l1": lasso(workloads.adult, 1),
+    "news-binary-l1": lasso(workloads.news, 10, binary=True),
+    "news-l1": lasso(workloads.news, 1),
+}
+
+
+def stopped_early(work: Workload, max_iter: int) -> lc.Fit:
+    try:
+        return lc.fit(*work, max_iter=max_iter)
+    except lc.ConvergenceError as error:
+        return error.result
+
+
+def run_ours(work: Workload) -> tuple[float, float, peers.Run]:
+    """The first call's seconds, the optimum, and a run whose last point is the default fit."""
+    jax.clear_caches()
+    first, result = timed(partial(lc.fit, *work))
+    seconds, result = timed(partial(lc.fit, *work), 3 if first > 5 else 9)
+    objective = judge(work)
+    tight = lc.fit(work.x.astype(np.float64), *work[1:], init=result.params, tol=1e-10)
+    optimum = objective(*tight.params)
+    budgets = sorted({int(result.n_iter * share) for share in (0.1, 0.25, 0.5)})
+    points = [*(timed(partial(stopped_early, work, n)) for n in budgets), (seconds, result)]
+    excess = [objective(*fit.params) / optimum - 1 for _, fit in points]
+    return first, optimum, peers.Run("jax_linclass", [t for t, _ in points], excess)
+
+
+def plot(results: dict[str, list[peers.Run]], path: Path) -> None:
+    columns = min(len(results), 3)
+    rows = -(-len(results) // columns)
+    figure = Figure(figsize=(4 * columns, 3 * rows), layout="constrained")
+    for place, (name, (ours, *others)) in enumerate(results.items(), 1):
+        axes = figure.add_subplot(rows, columns, place, title=name, xlabel="seconds")
+        for run in [ours, *others]:
+            style = {"color": "black", "marker": "o"} if run is ours else {"marker": "."}
+            axes.loglog(run.seconds, np.maximum(run.excess, 1e-9), label=run.name, **style)
+        axes.axhline(ARRIVED, color="grey", linestyle=":")
+        axes.set_ylabel("objective / optimum - 1")
+        axes.legend(fontsize=7)
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    options, results = workloads.command_line(__doc__, PROBLEMS), {}
+    for name in options.only:
+        work = PROBLEMS[name](options.data)
+        first, optimum, ours = run_ours(work)
+        others = peers.race(work, optimum, CAP_SECONDS)
+        results[name] = [ours, *others]
+        print(f"{name} {work.x.shape}: optimum {optimum:.10f}, our first call {first:.2f} s")
+        for run in results[name]:
+            print(f"  {run.name:34} {run.seconds[-1]:8.3f} s, {run.excess[-1]:8.1e} above")
+        if min(min(run.excess) for run in others) < -ARRIVED / 10:
+            raise RuntimeError("A peer went below what was taken for the optimum.")
+        best = min(run.arrival for run in others)
+        if best < np.inf:
+            print(f"  {best / ours.arrival:.1f} times sooner than the fastest peer", flush=True)
+        else:
+            print(f"  no peer arrived: over {CAP_SECONDS / ours.arrival:.0f} times", flush=True)
+        plot(results, options.out / "race.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,23 @@
+"""The command's cache of compiled programs. Whoever can write to it can run code, so it is private."""
+
+import os
+from pathlib import Path
+
+import jax
+
+MOST_BYTES = 2**28
+
+
+def use_compilation_cache() -> None:
+    """Without a folder that only this user can write to, there is simply no cache."""
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jax-linclass"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.lstat()
+    except (OSError, RuntimeError):
+        return
+    if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o077):
+        return
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_compilation_cache_max_size", MOST_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,0 +1,40 @@
+"""The entry point: the list of commands, and errors as one message."""
+
+import os
+import signal
+import sys
+import warnings
+
+import typer
+
+from jax_linclass.cli import bench, demo, train, use
+from jax_linclass.cli.output import note
+
+app = typer.Typer(
+    help="Logistic and softmax regression, from a file to a model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo.demo, train.train, use.predict, use.evaluate, use.inspect, bench.bench):
+    app.command()(command)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that temporary files are removed
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    warnings.filterwarnings("ignore", "Glyph .* missing from font")
+    try:
+        app(prog_name="jax-linclass")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (ValueError, RuntimeError, OSError, MemoryError) as error:
+        named = isinstance(error, OSError) and error.filename is not None
+        note(
+            f"Error: {error.filename}: {error.strerror}."
+            if named
+            else f"Error: {error or 'out of memory'}"
+        )  # type: ignore
+        sys.exit(1)

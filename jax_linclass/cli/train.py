@@ -1,0 +1,166 @@
+"""`jax-linclass train`."""
+
+import csv
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from typer import Option
+
+from jax_linclass import files, path
+from jax_linclass.cli import options, output
+from jax_linclass.cli.cache import use_compilation_cache
+from jax_linclass.cli.output import say
+from jax_linclass.files.fitting import checkpoint_path
+from jax_linclass.files.settings import ScheduleName
+from jax_linclass.progress import progress_bar
+
+MOST_LINES = 60
+MOST_PATH_WEIGHTS = 2000  # a path takes twenty fits
+Names = list[str] | None
+
+
+def train(
+    data: options.Data,
+    out: Annotated[Path, Option(help="The model file to write.")],
+    target: Annotated[
+        str | None, Option(help="The column to predict: a name, or a number from 1.")
+    ] = None,
+    use: Annotated[Names, Option(help="Use only these columns, separated by commas.")] = None,
+    drop: Annotated[Names, Option(help="Leave out these columns.")] = None,
+    categories: Annotated[Names, Option(help="Treat these columns as categories.")] = None,
+    weight: Annotated[str | None, Option(help="A column of row weights.")] = None,
+    keep_case: Annotated[bool, Option("--keep-case", help="Tell 'a' from 'A'.")] = False,
+    l2: Annotated[float | None, Option(help="The L2 penalty. By default, 1 / rows.")] = None,
+    l1: Annotated[float | None, Option(help="The L1 penalty.")] = None,
+    cv: Annotated[
+        Literal["l2", "l1"] | None, Option(help="Choose this penalty by cross-validation.")
+    ] = None,
+    sgd: Annotated[bool, Option("--sgd", help="Use verified SGD, as the next five imply.")] = False,
+    schedule: Annotated[ScheduleName | None, Option(help="By default, cosine.")] = None,
+    rate: Annotated[float | None, Option(help="The highest learning rate; 0.3.")] = None,
+    epochs: Annotated[int | None, Option(help="By default, 30.")] = None,
+    batch_size: Annotated[int | None, Option(help="By default, 64.")] = None,
+    checkpoint: Annotated[
+        Path | None, Option(help="A file from which a killed run resumes.")
+    ] = None,
+    seed: Annotated[int, Option(min=0, help="For the held-out rows, folds and SGD.")] = 0,
+    plots: options.Plots = None,
+    as_json: options.AsJson = False,
+    encoding: options.Encoding = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+) -> None:
+    """Fit a model to a file, report on held-out rows, and save it."""
+    given: dict[str, Any] = {
+        "schedule": schedule,
+        "rate": rate,
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "checkpoint": checkpoint,
+    }
+    given = {name: value for name, value in given.items() if value is not None}
+    descent = files.Descent(**given) if sgd or given else None
+    form = files.Format(encoding, header, decimal, dates)
+    settings = files.Settings(
+        *map(_split, (use, drop, categories)), weight, keep_case, l2, l1, cv, descent, seed, form
+    )  # type: ignore
+    pictures = output.plot_paths(plots, "history", "boundary", "confusion", "calibration", "path")
+    saved = [checkpoint_path(descent, stage) for stage in ("held-out", "final") if descent]
+    output.check_outputs([out, *pictures.values(), *saved], [data])
+
+    use_compilation_cache()
+    with progress_bar("Training", transient=True) as bar:
+        trained = files.train(data, target, settings, output.note, bar.show)
+    files.save_model(trained.model, out)
+    for finished in filter(None, saved):
+        finished.unlink(missing_ok=True)
+    report = _report(trained) | {"model": str(out)}
+    output.print_json(report) if as_json else _print(report)
+    if pictures:
+        _plot(trained, descent, pictures)
+
+
+def _split(options: Names) -> list[str]:
+    return [name for line in csv.reader(options or [], skipinitialspace=True) for name in line]
+
+
+def _report(trained: files.Trained) -> dict[str, Any]:
+    model, held = trained.model, trained.held_out
+    report: dict[str, Any] = {
+        "rows": model.n_rows,
+        "rows_without_target": trained.n_without_target,
+        "classes": dict(zip(model.classes, trained.class_rows)),
+        "columns": trained.columns,
+        "features": len(model.params.w),
+        "method": model.method,
+        "l2": model.l2,
+        "l1": model.l1,
+        "cross_validated": trained.cross_validation is not None,
+        "grad_error": None
+        if trained.history is None
+        else float(np.max(trained.history.grad_error)),
+        "held_out": None,
+        "baseline": None,
+    }
+    if held and trained.baseline:
+        report["held_out"] = {
+            "rows": held.n_rows,
+            "accuracy": held.accuracy,
+            "log_loss": held.log_loss,
+        }
+        report["baseline"] = dict(zip(("accuracy", "log_loss"), trained.baseline))
+    return report
+
+
+def _print(report: dict[str, Any]) -> None:
+    columns: dict[str, list[str]] = {}
+    for name, action in report["columns"].items():  # a wide table gets one line for each action
+        columns.setdefault(action if len(report["columns"]) > MOST_LINES else name, []).append(name)
+    rows = [(_shortened(names, 4), report["columns"][names[0]]) for names in columns.values()]
+    output.print_table(["column", "treated as"], rows, left=2)
+    say()
+    say("Classes: " + _shortened([f"{name} ({n:,})" for name, n in report["classes"].items()], 30))
+    say(f"{report['rows']:,} rows used; {report['rows_without_target']:,} with no target left out.")
+    chosen = ", chosen by cross-validation" * report["cross_validated"]
+    say(
+        f"{report['features']:,} features; l2 = {report['l2']:.3g}, l1 = {report['l1']:.3g}{chosen}."
+    )
+    if report["grad_error"] is not None:
+        say(f"SGD's gradient matched jax.grad to {report['grad_error']:.1e} in every epoch.")
+    say()
+    if report["held_out"]:
+        scores = {"model": report["held_out"], "majority baseline": report["baseline"]}
+        output.print_table(
+            [f"on {report['held_out']['rows']:,} held-out rows", "accuracy", "log loss"],
+            [(name, f"{s['accuracy']:.2%}", f"{s['log_loss']:.4f}") for name, s in scores.items()],
+        )
+    else:
+        say("No rows could be held out, so there is no honest accuracy to report.")
+    say()
+    say(f"Saved {report['model']}, fitted on all rows.")
+
+
+def _shortened(names: list[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+def _plot(trained: files.Trained, descent: files.Descent | None, paths: dict[str, Path]) -> None:
+    from jax_linclass import plots
+
+    model, held, (x, y, weight, _) = trained.model, trained.held_out, trained.sample
+    titles = [f"{term}, standardised" for term in model.terms] if x.shape[1] == 2 else None
+    output.save_plot(plots.boundary(model.params, x, y, model.classes, titles), paths["boundary"])
+    if descent and trained.history:
+        output.save_plot(
+            plots.history(trained.history, descent.rates(model.n_rows)), paths["history"]
+        )
+    if held:
+        output.save_plot(plots.confusion(held.confusion, model.classes), paths["confusion"])
+        output.save_plot(plots.calibration(held.probabilities, held.y), paths["calibration"])
+    if model.params.w.size <= MOST_PATH_WEIGHTS:
+        grid = {"l2": model.l2, "l1": "auto"} if model.l1 else {"l2": "auto"}
+        with progress_bar("Path", transient=True) as bar:
+            fits = path(x, y, sample_weight=weight, progress=bar.count, **grid)  # type: ignore
+        output.save_plot(plots.path(fits, model.terms), paths["path"])

@@ -1,0 +1,143 @@
+"""What both estimators share: labels, weights and C going in, and predictions coming out."""
+
+import warnings
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse, special
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_scalar, compute_class_weight
+from sklearn.utils.extmath import safe_sparse_dot
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jax_linclass.core.model import Params
+from jax_linclass.data import checks
+from jax_linclass.data.checks import Batch
+from jax_linclass.solver.fitter import DEFAULT_MAX_ITER, DEFAULT_TOL, Fitter, open_fitter
+from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError
+
+FLOATS = [np.float64, np.float32]
+L1_RATIOS = {"l1": 1.0, "l2": 0.0, None: 0.0}
+
+
+class Training(NamedTuple):
+    x: Any
+    fitter: Fitter
+    sample_weight: np.ndarray | None  # as it was passed
+    weight: np.ndarray  # times the class weights
+
+
+class LinearClassifier(ClassifierMixin, BaseEstimator):
+    """Predictions use NumPy, since compiling for each new row count would cost more than they do."""
+
+    coef_: Any
+    intercept_: np.ndarray
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The logits: (n,) for two classes, and otherwise (n, K)."""
+        check_is_fitted(self, "coef_")
+        x = validate_data(self, X, accept_sparse="csr", reset=False)
+        z = safe_sparse_dot(x, self.coef_.T, dense_output=True) + self.intercept_
+        return z[:, 0] if z.shape[1] == 1 else z
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest label, (n,). A tie goes to the first class, as in scikit-learn."""
+        likeliest = self._class_logits(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(n, K), in the order of `classes_`."""
+        return special.softmax(self._class_logits(X), axis=1)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """(n, K), in the order of `classes_`."""
+        return special.log_softmax(self._class_logits(X), axis=1)
+
+    def sparsify(self) -> Self:
+        """Keep `coef_` as a sparse matrix."""
+        check_is_fitted(self, "coef_")
+        self.coef_ = sparse.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Keep `coef_` as an array."""
+        check_is_fitted(self, "coef_")
+        self.coef_ = checks.as_numbers("coef_", self.coef_)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _class_logits(self, X: Any) -> np.ndarray:
+        z = self.decision_function(X)
+        return np.column_stack([np.zeros_like(z), z]) if z.ndim == 1 else z
+
+    def _open(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Training:
+        check_scalar(self.tol, "tol", Real, min_val=0)
+        check_scalar(self.max_iter, "max_iter", (int, np.integer), min_val=0)
+        if self.penalty not in ("deprecated", "elasticnet", *L1_RATIOS):
+            raise ValueError(f"penalty must be l1, l2, elasticnet or None, not {self.penalty!r}.")
+        x, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError(
+                f"y holds only one class, {self.classes_[0]!r}. At least 2 are needed."
+            )
+        if isinstance(sample_weight, Real):
+            sample_weight = np.full(len(y), sample_weight)
+        if sample_weight is not None:
+            sample_weight = check_array(
+                sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+            )
+            checks.check_weights(checks.as_batch(x, codes, sample_weight).sample_weight)
+            checks.check_some_weight(sample_weight.sum())
+        weight = np.ones(len(y)) if sample_weight is None else sample_weight
+        if self.class_weight is not None:
+            with np.errstate(divide="ignore"):
+                by_class = compute_class_weight(
+                    self.class_weight, classes=self.classes_, y=y, sample_weight=weight
+                )
+            weight = weight * np.where(weight > 0, by_class[codes], 0)
+        fitter = open_fitter(
+            Batch(x, codes, weight),
+            len(self.classes_),
+            (),
+            resident=True,
+            bias=self.fit_intercept,
+            # scikit-learn's default limits would stop short of the optimum, so they stand for ours.
+            tol=float(np.clip(self.tol * 1e-3, 1e-12, DEFAULT_TOL)),
+            max_iter=self.max_iter if self.max_iter < 100 else max(self.max_iter, DEFAULT_MAX_ITER),
+            **options,
+        )
+        return Training(x, fitter, sample_weight, weight)
+
+    def _solve(
+        self, training: Training, c: Any, l1_ratio: Any, init: Params | None, weights: Any = None
+    ) -> Fit:
+        check_scalar(
+            c, "C", Real, min_val=0, include_boundaries="neither" if c != np.inf else "both"
+        )
+        check_scalar(l1_ratio, "l1_ratio", Real, min_val=0, max_val=1)
+        strength = 1 / (c * (training.weight if weights is None else weights).sum())
+        try:
+            return training.fitter.fit(
+                strength * (1 - l1_ratio), strength * l1_ratio, init, weights
+            )
+        except ConvergenceError as error:
+            warnings.warn(str(error), ConvergenceWarning, stacklevel=3)
+            return error.result
+        except SeparationError as error:
+            names = getattr(self, "feature_names_in_", range(self.n_features_in_))
+            error.add_note("With this estimator, a penalty is a finite C.")
+            error.columns = [names[column] for column in error.columns]
+            raise
+
+    def _keep(self, params: Params) -> Self:
+        self.coef_, self.intercept_ = np.ascontiguousarray(params.w.T), np.array(params.b)
+        return self

@@ -1,0 +1,137 @@
+"""`LogisticRegressionCV`."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import check_cv
+
+from jax_linclass.core.model import Params
+from jax_linclass.estimator.base import L1_RATIOS, LinearClassifier, Training
+from jax_linclass.estimator.plain import LogisticRegression
+from jax_linclass.progress import progress_bar
+
+
+class LogisticRegressionCV(LinearClassifier):
+    """scikit-learn 1.9's estimator that chooses C and `l1_ratio` by cross-validation.
+
+    It has the same arguments, defaults and attributes: `scoring=None` is accuracy, and
+    `use_legacy_attributes=False` gives `scores_` as (folds, l1_ratios, Cs).
+
+    >>> x = np.random.default_rng(0).normal(size=(100, 2))
+    >>> LogisticRegressionCV(Cs=[1e-6, 10.0], scoring="neg_log_loss").fit(x, x[:, 0] > 0).C_
+    array([10.])
+    """
+
+    def __init__(
+        self,
+        *,
+        Cs: Any = 10,
+        l1_ratios: Any = None,
+        fit_intercept: bool = True,
+        cv: Any = None,
+        dual: bool = False,
+        penalty: str = "deprecated",
+        scoring: Any = None,
+        solver: str = "lbfgs",
+        tol: float = 1e-4,
+        max_iter: int = 100,
+        class_weight: dict | str | None = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        refit: bool = True,
+        intercept_scaling: float = 1.0,
+        random_state: Any = None,
+        use_legacy_attributes: bool = True,
+    ) -> None:
+        self.Cs = Cs
+        self.l1_ratios = l1_ratios
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.dual = dual
+        self.penalty = penalty
+        self.scoring = scoring
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.class_weight = class_weight
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.refit = refit
+        self.intercept_scaling = intercept_scaling
+        self.random_state = random_state
+        self.use_legacy_attributes = use_legacy_attributes
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit X (n, d) to labels y (n,) of any type. `groups` (n,) goes to the splitter."""
+        training = self._open(X, y, sample_weight, reuse_curvature=True)
+        self.Cs_ = (
+            np.logspace(-4, 4, self.Cs) if np.ndim(self.Cs) == 0 else np.array(self.Cs, float)
+        )
+        given = self.l1_ratios is not None and self.penalty not in L1_RATIOS
+        ratios = np.array(self.l1_ratios if given else [L1_RATIOS.get(self.penalty, 0.0)], float)
+        if not (len(self.Cs_) and len(ratios)):
+            raise ValueError("Cs and l1_ratios must not be empty.")
+        scores, coefs, n_iter = self._search(training, ratios, groups)
+
+        if self.refit:
+            ratio, c = np.unravel_index(scores.sum(axis=0).argmax(), scores.shape[1:])
+            start = self._unpack(coefs[0, ratio, c])
+            self._keep(self._solve(training, self.Cs_[c], ratios[ratio], start).params)
+        else:
+            best = scores.reshape(len(scores), -1).argmax(axis=1)
+            ratio, c = np.unravel_index(best, scores.shape[1:])
+            self._keep(self._unpack(coefs[np.arange(len(scores)), ratio, c].mean(axis=0)))
+        self.C_, self.l1_ratio_ = float(np.mean(self.Cs_[c])), float(np.mean(ratios[ratio]))
+        self.l1_ratios_, self.scores_, self.n_iter_ = ratios, scores, n_iter
+        self.coefs_paths_ = coefs if self.fit_intercept else coefs[..., :-1]
+        if self.use_legacy_attributes:
+            self._use_legacy_shapes(given)
+        return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The score that `scoring` names."""
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return get_scorer(self.scoring or "accuracy")(self, X, y, **weights)
+
+    def _search(self, training: Training, ratios: np.ndarray, groups: Any) -> tuple:
+        """Scores, coefficients and iteration counts, each led by (folds, l1_ratios, Cs)."""
+        x, fitter, sample_weight, weight = training
+        labels = self.classes_[next(fitter.data.chunks()).y]
+        folds = list(check_cv(self.cv, labels, classifier=True).split(x, labels, groups))
+        shape = len(folds), len(ratios), len(self.Cs_)
+        scores, n_iter, coefs = np.empty(shape), np.empty(shape, np.int32), {}
+        scorer, candidate = get_scorer(self.scoring or "accuracy"), LogisticRegression()
+        candidate.classes_, candidate.n_features_in_ = self.classes_, self.n_features_in_
+        with progress_bar("Cross-validating", shown=bool(self.verbose)) as bar:
+            for fold, ratio in np.ndindex(shape[:2]):
+                train, test = (np.arange(len(labels))[rows] for rows in folds[fold])
+                weights, init = np.bincount(train, minlength=len(labels)) * weight, None
+                scored = {} if sample_weight is None else {"sample_weight": sample_weight[test]}
+                for c in np.argsort(self.Cs_):
+                    result = self._solve(training, self.Cs_[c], ratios[ratio], init, weights)
+                    init, place = result.params, (fold, ratio, c)
+                    scores[place] = scorer(candidate._keep(init), x[test], labels[test], **scored)
+                    coefs[place], n_iter[place] = np.c_[init.w.T, init.b], max(result.n_iter, 1)
+                    bar.count(len(coefs), scores.size)
+        stacked = np.array([coefs[place] for place in np.ndindex(shape)])
+        return scores, stacked.reshape(*shape, *stacked.shape[1:]), n_iter
+
+    @staticmethod
+    def _unpack(coef: np.ndarray) -> Params:
+        return Params(coef[:, :-1].T, coef[:, -1])
+
+    def _use_legacy_shapes(self, has_ratios: bool) -> None:
+        """Per class, with Cs before l1_ratios, and no axis for ratios that were not given."""
+
+        def turned(values: np.ndarray) -> np.ndarray:
+            return values.swapaxes(1, 2) if has_ratios else values[:, 0]
+
+        classes = self.classes_[-len(self.intercept_) :]
+        paths, scores = turned(self.coefs_paths_), turned(self.scores_)
+        self.coefs_paths_ = {label: paths[..., i, :] for i, label in enumerate(classes)}
+        self.scores_ = dict.fromkeys(classes, scores)
+        self.n_iter_ = turned(self.n_iter_)[None]
+        self.C_ = np.full(len(classes), self.C_)
+        self.l1_ratio_ = np.full(len(classes), self.l1_ratio_)
+        self.l1_ratios_ = self.l1_ratios_ if has_ratios else np.array([None])

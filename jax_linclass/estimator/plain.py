@@ -1,0 +1,70 @@
+"""`LogisticRegression`."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from jax_linclass.core.losses import n_logits
+from jax_linclass.core.model import Params
+from jax_linclass.data import checks
+from jax_linclass.estimator.base import L1_RATIOS, LinearClassifier
+from jax_linclass.progress import progress_bar
+
+
+class LogisticRegression(LinearClassifier):
+    """scikit-learn's estimator, with its arguments and attributes, fitted to the optimum.
+
+    `solver`, `dual`, `intercept_scaling`, `random_state` and `n_jobs` are accepted and have no
+    effect. `verbose=1` shows a progress bar. `coef_` is (k, d) and `intercept_` is (k,).
+
+    >>> model = LogisticRegression().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
+    >>> model.predict([[0.5], [2.5]]).tolist()
+    ['no', 'yes']
+    """
+
+    def __init__(
+        self,
+        penalty: str | None = "deprecated",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float = 1e-4,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: dict | str | None = None,
+        random_state: Any = None,
+        solver: str = "lbfgs",
+        max_iter: int = 100,
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit X (n, d) to labels y (n,) of any type."""
+        training, init = self._open(X, y, sample_weight), None
+        shape = n_logits(len(self.classes_)), self.n_features_in_
+        if self.warm_start and hasattr(self, "coef_") and self.coef_.shape == shape:
+            init = Params(checks.as_numbers("coef_", self.coef_).T, self.intercept_)
+        c = np.inf if self.penalty is None else self.C
+        l1_ratio = L1_RATIOS.get(self.penalty, self.l1_ratio or 0.0)
+        with progress_bar("Fitting", shown=bool(self.verbose)) as bar:
+            training.fitter.report = bar.iteration if self.verbose else None
+            result = self._solve(training, c, l1_ratio, init)
+        self.n_iter_ = np.array([max(result.n_iter, min(self.max_iter, 1))], np.int32)
+        return self._keep(result.params)

@@ -1,0 +1,97 @@
+"""What a user may choose about reading a file and training on it, and the limits on files."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, get_args
+
+import optax
+
+MAX_COLUMNS = 50_000  # in a table
+MAX_CLASSES = 5_000
+MAX_CATEGORIES = 200_000  # in one column
+MAX_FEATURES = 20_000_000  # after encoding
+MAX_WEIGHTS = 100_000_000  # features times classes
+
+ScheduleName = Literal["constant", "cosine", "linear", "exponential", "warmup-cosine"]
+Notify = Callable[[str], None]  # is told whatever was skipped, merged or not understood
+
+
+def ignore(note: str) -> None:
+    """A `Notify` that tells no one."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """How a text file is written. Whatever is None is worked out, or asked for if ambiguous."""
+
+    encoding: str | None = None
+    header: bool | None = None
+    decimal: Literal["point", "comma"] | None = None
+    dates: Literal["day-first", "month-first"] | None = None
+
+
+@dataclass(frozen=True)
+class Descent:
+    """Verified minibatch SGD in place of the optimum. `checkpoint` is a file to resume from."""
+
+    schedule: ScheduleName = "cosine"
+    rate: float = 0.3
+    epochs: int = 30
+    batch_size: int = 64
+    checkpoint: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.schedule not in get_args(ScheduleName):
+            raise ValueError(f"The schedule must be one of {get_args(ScheduleName)}.")
+        if not (self.rate > 0 and self.epochs > 0 and self.batch_size > 0):
+            raise ValueError("The rate, the epochs and the batch size must be positive.")
+
+    def rates(self, n_rows: int) -> optax.Schedule:
+        steps, rate = self.epochs * -(-n_rows // self.batch_size), self.rate
+        return {
+            "constant": optax.constant_schedule(rate),
+            "cosine": optax.cosine_decay_schedule(rate, steps),
+            "linear": optax.linear_schedule(rate, 0, steps),
+            "exponential": optax.exponential_decay(rate, steps, 0.01),
+            "warmup-cosine": optax.warmup_cosine_decay_schedule(0, rate, steps // 10, steps),
+        }[self.schedule]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to train on a file. A column is given by its name, or by its number from 1.
+
+    Attributes:
+        use: the only columns to use, even if they look like identifiers.
+        drop: columns to leave out.
+        categories: columns whose values are categories, even if they are numbers.
+        weight: a column of row weights.
+        keep_case: whether "a" and "A" are different categories and classes.
+        l2, l1: penalties on the encoded features. With neither, `l2` is 1 / rows.
+        cv: the penalty to choose by cross-validation.
+        descent: SGD's settings, if it is to be used.
+        seed: for the held-out rows, the folds and SGD.
+    """
+
+    use: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    categories: Sequence[str] = ()
+    weight: str | None = None
+    keep_case: bool = False
+    l2: float | None = None
+    l1: float | None = None
+    cv: Literal["l2", "l1"] | None = None
+    descent: Descent | None = None
+    seed: int = 0
+    format: Format = field(default_factory=Format)
+
+    def __post_init__(self) -> None:
+        if self.cv not in (None, "l2", "l1"):
+            raise ValueError(f"cv must be l2 or l1, not {self.cv!r}.")
+        if self.cv and getattr(self, self.cv) is not None:
+            raise ValueError(f"Give {self.cv} or choose it by cross-validation, not both.")
+        if self.descent and (self.l1 or self.cv == "l1"):
+            raise ValueError("SGD cannot reach the exact zeros of an L1 penalty. Drop one of them.")
+        if not all(0 <= (penalty or 0) < float("inf") for penalty in (self.l2, self.l1)):
+            raise ValueError("l2 and l1 must be finite and not negative.")

@@ -1,0 +1,147 @@
+"""The exact curvature at an optimum, in float64: the ground of standard errors and influence."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.sharding import Mesh
+from scipy import linalg
+
+from jax_linclass.core import losses
+from jax_linclass.data.checked import as_params
+from jax_linclass.data.checks import Batch
+from jax_linclass.data.dataset import Dataset
+from jax_linclass.data.rows import Block, Rows
+from jax_linclass.data.tracing import exact_arithmetic, to_host
+from jax_linclass.solver import gram
+from jax_linclass.solver.curvature import row_hessians
+from jax_linclass.solver.fitter import FLOAT64, open_fitter
+from jax_linclass.solver.problem import (
+    ABSENT_BIAS,
+    Problem,
+    Theta,
+    block_logits,
+    describe,
+    evaluate,
+)
+from jax_linclass.solver.result import Fit, Status
+
+MAX_PARAMETERS = 8192
+MAX_INFLATION = 1e11  # of a variance by the other columns; beyond it rounding decides
+
+
+class UnidentifiedError(ValueError):
+    """Other weights would fit as well. `columns` lists the columns that are involved."""
+
+    def __init__(self, columns: list) -> None:
+        super().__init__(columns)
+        self.columns = columns
+
+    def __str__(self) -> str:
+        return (
+            f"The weights of columns {self.columns[:10]} are not identified: those columns are "
+            "constant or collinear. Drop the redundant ones, or add an L2 penalty."
+        )
+
+
+class Information(NamedTuple):
+    """Sums over rows, not means, in the solver's shifted columns divided by `problem.scale`."""
+
+    data: Dataset
+    rows: Rows
+    problem: Problem
+    theta: np.ndarray  # (k, d + 1), not scaled
+    inverse: np.ndarray  # (k (d + 1), k (d + 1)), of the penalised Hessian
+    penalty_slope: np.ndarray  # (k, d + 1), for each unit of weight
+    log_likelihood: float
+    degrees_of_freedom: float
+
+    def score_spread(self) -> np.ndarray:
+        """The sum of outer products of the rows' gradients, about their mean."""
+        with exact_arithmetic(float64=True):
+            products = np.asarray(self.rows.reduce(_block_scores, self.theta, self.problem.scale))
+        mean = self.penalty_slope.ravel()
+        return products - self.problem.total_weight * np.outer(mean, mean)
+
+
+def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
+    if not isinstance(result, Fit) or np.ndim(result.status):
+        raise ValueError("result must be one Fit, as fit returns it.")
+    k = len(result.params.b)
+    fitter = open_fitter(batch, max(k, 2), result, bias=bool(result.bias), mesh=mesh)
+    if fitter.data.traced:
+        raise ValueError("Standard errors and influence work only outside jit, vmap and grad.")
+    if result.status != Status.CONVERGED:
+        raise ValueError(f"This fit is not at an optimum. {Status(int(result.status)).message}")
+    params = as_params(result.params, fitter.data.n_features)
+    if params.w.size + k > MAX_PARAMETERS:
+        raise ValueError(
+            f"The model has {params.w.size + k:,} parameters, and the exact Hessian is limited to "
+            f"{MAX_PARAMETERS:,}. Use bootstrap, or differentiate through fit."
+        )
+    request = fitter.request(*fitter.penalties(result.l2, result.l1), params, FLOAT64)
+    theta = np.nan_to_num(request.guess, nan=ABSENT_BIAS)
+    with exact_arithmetic(float64=True):
+        rows = fitter.rows(FLOAT64)
+        problem = to_host(describe(rows, request.plan, request.l2, request.l1))
+        if not problem.valid:
+            fitter.data.find_bad_value()
+        objective, gradient = to_host(evaluate(rows, problem, theta))
+        hessian = np.array(rows.reduce(_block_hessian, theta, problem.scale))
+
+    total, scale, l2, l1 = problem.total_weight, problem.scale, problem.l2, problem.l1
+    free = problem.free & ((theta != 0) | (l1 == 0))
+    ridge = np.tile(total * l2 / scale / scale, k)
+    inverse = _invert(hessian, ridge, free, smooth=l1 == 0)
+    slope = ((gradient + l1 * np.sign(theta)) / scale).ravel()
+    remaining = total * slope @ inverse @ slope / 2
+    if not max(abs(objective - result.objective), remaining) <= 1e-4 * objective + 2 * result.gap:
+        raise ValueError(
+            "result is not the optimum of this data. Pass the same x, y, sample_weight and offset "
+            "as to fit."
+        )
+    penalty = np.sum(l2 * theta * theta / 2 + l1 * np.abs(theta))
+    return Information(
+        fitter.data,
+        rows,
+        problem,
+        theta,
+        inverse,
+        penalty_slope=(l2 * theta + l1 * np.sign(theta)) / scale,
+        log_likelihood=float(total * (penalty - objective)),
+        degrees_of_freedom=float(np.vdot(inverse, hessian)),
+    )
+
+
+def _invert(hessian: np.ndarray, ridge: np.ndarray, free: np.ndarray, smooth: Any) -> np.ndarray:
+    """The inverse over the free parameters, and zero for the rest."""
+    k, order = free.shape
+    kept = np.flatnonzero(free)
+    column, matrix = kept % order, hessian[np.ix_(kept, kept)]
+    matrix[np.diag_indices_from(matrix)] += ridge[kept]
+    if k > 1:
+        # Moving all classes alike changes nothing, and no result has a part in that direction.
+        for shared in np.flatnonzero(smooth & free.any(axis=0)):
+            places = np.flatnonzero(column == shared)
+            matrix[np.ix_(places, places)] += matrix[places, places].min()
+    size = np.sqrt(np.diag(matrix))
+    unit = 1 / np.where(size > 0, size, 1)
+    matrix *= unit * unit[:, None]
+    matrix[np.diag_indices_from(matrix)] += 1e-14
+    inverted = linalg.lu_solve(linalg.lu_factor(matrix), np.eye(len(kept)), overwrite_b=True)
+    inflated = ~(np.abs(np.diag(inverted)) < MAX_INFLATION)
+    if inflated.any():
+        raise UnidentifiedError(sorted(set(column[inflated].tolist()) - {order - 1}))
+    inverse = np.zeros_like(hessian)
+    inverse[np.ix_(kept, kept)] = inverted * unit * unit[:, None]
+    return inverse
+
+
+def _block_hessian(block: Block, theta: Theta, scale: gram.Scale) -> Any:
+    h = row_hessians(block_logits(theta, block)) * block.weight
+    return gram.over_block(gram.kronecker_gram, block, scale, h)
+
+
+def _block_scores(block: Block, theta: Theta, scale: gram.Scale) -> Any:
+    z = block_logits(theta, block)
+    r = losses.residual(z, losses.targets(block.y, z))
+    return gram.over_block(gram.kronecker_gram, block, scale, r[:, None] * r * block.weight)

@@ -1,0 +1,92 @@
+"""Running the solver under vmap, on as many lanes at a time as a bounded memory holds."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jax_linclass.core.losses import n_logits
+from jax_linclass.data import devices
+from jax_linclass.data.dataset import Dataset
+from jax_linclass.data.rows import Resident
+from jax_linclass.data.tracing import exact_arithmetic, to_host
+from jax_linclass.research.path import Progress, stack
+from jax_linclass.solver.curvature import Curvature
+from jax_linclass.solver.fitter import FIRST_ATTEMPT_ITER, Fitter, limited
+from jax_linclass.solver.plan import Plan
+from jax_linclass.solver.result import Fit, Status
+from jax_linclass.solver.solve import Request, Solution, solve_and_certify, starting_curvature
+
+CPU_ENTRIES = 2**23  # for all lanes together; an accelerator gets 32 times as many
+
+
+def fit_lanes(
+    fitter: Fitter, l2: Any, l1: Any, items: Any, weights_of: Callable, progress: Progress | None
+) -> Fit:
+    """One fit per item. `weights_of` turns some items into their row weights (items, n)."""
+    data, (l2, l1) = fitter.data, fitter.penalties(l2, l1)
+    if data.traced:
+        width = _width(data, fitter.request(l2, l1, None, np.dtype(np.float32)).plan, len(items))
+        return jax.lax.map(
+            lambda item: fitter.fit(l2, l1, None, weights_of(item[None])[0]),
+            items,
+            batch_size=width,
+        )
+
+    # All lanes start from the optimum on the whole data, and from its curvature.
+    whole, _ = fitter.attempt(l2, l1, None, None)
+    if whole.status == Status.INVALID_INPUT:
+        data.find_bad_value()
+    init = whole.params if whole.status == Status.CONVERGED else None
+    dtype = data.staged_dtype() or data.dtype
+    request = fitter.request(l2, l1, init, dtype)
+    request = limited(request, min(fitter.max_iter, FIRST_ATTEMPT_ITER))
+    request = request._replace(plan=replace(request.plan, polish=False))
+    width, parts = _width(data, request.plan, len(items)), []
+    with exact_arithmetic(dtype == np.float64):
+        curvature = fitter.program(starting_curvature)(fitter.rows(dtype), request)
+
+    for start in range(0, len(items), width):
+        count = min(width, len(items) - start)
+        weights = weights_of(items[np.minimum(np.arange(start, start + width), len(items) - 1)])
+        with exact_arithmetic(dtype == np.float64):
+            rows = fitter.rows(dtype, weights.T)
+            solution = to_host(fitter.program(_solve_lanes, tiny=False)(rows, request, curvature))
+        fits = fitter.narrowed(fitter.result(solution, l2, l1), solution)
+        doubtful = np.flatnonzero(fitter.in_doubt(solution)[:count]).tolist()
+        if doubtful:
+            lanes = [jax.tree.map(lambda a, i=i: a[i], fits) for i in range(count)]
+            for lane in doubtful:
+                lanes[lane] = fitter.attempt(l2, l1, init, weights[lane])[0]
+            fits = stack(lanes)
+        parts.append(jax.tree.map(lambda a, count=count: a[:count], fits))
+        if progress is not None:
+            progress(start + count, len(items))
+    return jax.tree.map(lambda *a: np.concatenate(a), *parts)
+
+
+def _solve_lanes(rows: Resident, request: Request, curvature: Curvature) -> Solution:
+    """The weights have a last axis of lanes. x has none, so all lanes share each matrix product."""
+
+    def lane(weight: jax.Array) -> Solution:
+        blocks = rows.blocks._replace(weight=weight)
+        return solve_and_certify(replace(rows, blocks=blocks), request, curvature)
+
+    return jax.vmap(lane, in_axes=-1)(rows.blocks.weight)
+
+
+def _width(data: Dataset, plan: Plan, n_lanes: int) -> int:
+    k, order = n_logits(data.n_classes), data.n_features + 1
+    n_blocks, block_rows = data.layout
+    matrices = {"full": (k * order) ** 2, "blocks": k * order**2, "rotated": order**2}
+    entries = 4 * matrices.get(plan.kind, 0) + 30 * k * order + 4 * k * n_blocks * block_rows
+    if plan.kind != "diagonal" or plan.unpenalised:
+        entries += (
+            2 * order * (plan.sample_rows or block_rows) * (k * k if plan.kind == "full" else k)
+        )
+    if data.entries_per_row is not None:
+        entries += int(k * block_rows * data.entries_per_row)
+    most = max(CPU_ENTRIES * (1 if devices.platform(data.mesh) == "cpu" else 32) // entries, 1)
+    return -(-n_lanes // -(-n_lanes // most))

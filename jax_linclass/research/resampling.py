@@ -1,0 +1,99 @@
+"""Many fits of the same rows under different weights, side by side."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jax_linclass.data import checks, devices
+from jax_linclass.data.checks import Batch
+from jax_linclass.research.lanes import fit_lanes
+from jax_linclass.research.path import Progress
+from jax_linclass.solver.fitter import open_fitter
+from jax_linclass.solver.result import Fit
+
+
+def fit_many(
+    x: Any,
+    y: Any,
+    sample_weight: Any,
+    l2: Any = 0.0,
+    l1: Any = 0.0,
+    offset: Any = None,
+    n_classes: int | None = None,
+    *,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Fit:
+    """One fit for each line of `sample_weight` (fits, n). The rest is as for `path`.
+
+    Every field of the result has a leading axis. A fit that fails raises nothing and spoils no
+    other: look at `status`. A class with no weight keeps its column, with probability zero.
+
+    >>> x, y = [[0.0], [1.0], [2.0], [3.0]], [0, 1, 0, 1]
+    >>> fit_many(x, y, [[1, 1, 1, 1], [1, 0, 1, 0]], l2=0.1).status  # 4 is ONE_CLASS
+    array([0, 4], dtype=int32)
+    """
+    weights = checks.as_numbers("sample_weight", sample_weight)
+    batch = Batch(x, y, None, offset)
+    fitter = open_fitter(batch, n_classes, (weights, l2, l1), resident=True, **options)
+    n = len(fitter.data.row_weights())
+    if weights.ndim != 2 or weights.shape[1] != n or not len(weights):
+        raise ValueError(f"sample_weight needs shape (fits, {n}), not {weights.shape}.")
+    return fit_lanes(
+        fitter,
+        l2,
+        l1,
+        weights if fitter.data.traced else np.asarray(weights),
+        lambda lines: lines,
+        progress,
+    )
+
+
+def bootstrap(
+    key: PRNGKeyArray,
+    x: Any,
+    y: Any,
+    n_resamples: int = 1000,
+    l2: Any = 0.0,
+    l1: Any = 0.0,
+    sample_weight: Any = None,
+    offset: Any = None,
+    n_classes: int | None = None,
+    *,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Fit:
+    """Fits to n rows drawn with replacement, as from `fit_many`. A drawn row keeps its weight.
+
+    >>> x = np.random.default_rng(0).normal(size=(100, 2))
+    >>> fits = bootstrap(jax.random.key(0), x, x[:, 0] > 0, n_resamples=50, l2=0.1)
+    >>> fits.params.w.shape, bool((fits.status == 0).all())
+    ((50, 2, 1), True)
+    """
+    if not isinstance(n_resamples, int | np.integer) or n_resamples < 1:
+        raise ValueError(f"n_resamples must be a whole number from 1 up, not {n_resamples}.")
+    batch = Batch(x, y, sample_weight, offset)
+    fitter = open_fitter(batch, n_classes, (key, l2, l1), resident=True, **options)
+    data, weight = fitter.data, fitter.data.row_weights()
+    first = devices.first_row(data.mesh, len(weight))
+
+    def weights(numbers: Int[Array, "fits"]) -> Float[Array, "fits n"]:
+        counts = _counts(key, numbers, data.n_rows)
+        return (counts if data.traced else np.asarray(counts))[
+            :, first : first + len(weight)
+        ] * weight
+
+    return fit_lanes(fitter, l2, l1, np.arange(n_resamples, dtype=np.int32), weights, progress)
+
+
+@partial(jax.jit, static_argnames="n")
+def _counts(key: PRNGKeyArray, numbers: Int[Array, "fits"], n: int) -> Int[Array, "fits n"]:
+    def one(number: Array) -> Array:
+        drawn = jax.random.randint(jax.random.fold_in(key, number), (n,), 0, n, jnp.int32)
+        return jnp.zeros(n, jnp.int32).at[drawn].add(1)
+
+    return jax.vmap(one)(numbers)

@@ -1,0 +1,82 @@
+"""`standard_errors`, classical and sandwich."""
+
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+
+from jax_linclass.core.model import Params
+from jax_linclass.data.checks import Batch
+from jax_linclass.research.information import Information, information
+from jax_linclass.solver.result import Fit
+
+KINDS = ("classical", "sandwich")
+
+
+def standard_errors(
+    result: Fit,
+    x: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    *,
+    kind: str = "classical",
+    reference: int | None = None,
+    mesh: Mesh | None = None,
+) -> Params:
+    """The standard errors of `result.params`: `w` (d, k) and `b` (k,).
+
+    Pass the data that was fitted. Weights count as repeated rows, so their scale matters.
+
+    Args:
+        kind: "classical" is from the inverse of the Hessian, penalty included. "sandwich" stays
+            valid when the model is wrong.
+        reference: for softmax, a class. The errors are then those of the differences from it.
+
+    Raises:
+        ValueError: under an L1 penalty, for unidentified weights, or for other data than the fit's.
+
+    >>> from jax_linclass import fit
+    >>> x, y = [[0.0], [0.0], [0.0], [1.0], [1.0], [1.0]], [0, 0, 1, 0, 1, 1]
+    >>> standard_errors(fit(x, y), x, y).w.round(4)  # the root of 1/2 + 1/1 + 1/1 + 1/2
+    array([[1.7321]])
+    """
+    check_request(result, kind)
+    return errors_from(
+        information(result, Batch(x, y, sample_weight, offset), mesh), kind, reference
+    )
+
+
+def check_request(result: Fit, kind: str) -> None:
+    if kind not in KINDS:
+        raise ValueError(f"kind must be one of {KINDS}, not {kind!r}.")
+    if np.any(getattr(result, "l1", 0)):
+        raise ValueError(
+            "Standard errors have no meaning under an L1 penalty, which picks the columns from the "
+            "same data and puts weights at exactly zero. Use bootstrap to see how stable they are."
+        )
+
+
+def errors_from(info: Information, kind: str, reference: int | None) -> Params:
+    (k, order), present = info.theta.shape, info.problem.prior > 0
+    if reference is not None and not (0 <= reference < len(present) and present[reference]):
+        raise ValueError(f"reference must be a class that has rows, not {reference}.")
+
+    def to_user(matrix: np.ndarray) -> np.ndarray:
+        """The linear map from the solver's parameters to those reported, on each column."""
+        mapped = matrix.reshape(k, order, -1) / info.problem.scale[:, None]
+        mapped[:, -1] -= info.data.shift @ mapped[:, :-1]
+        if k > 1:
+            mapped -= (
+                mapped[present].mean(axis=0) if reference is None else mapped[reference].copy()
+            )
+        return mapped
+
+    if kind == "classical":
+        left, right = np.eye(k * order), info.inverse
+    else:
+        left, right = info.inverse, info.inverse @ info.score_spread()
+    errors = np.sqrt(np.maximum(np.einsum("kjm,kjm->kj", to_user(left), to_user(right)), 0))
+    if k > 1:
+        errors[~present] = np.nan
+    return Params(errors[:, :-1].T, errors[:, -1])

@@ -1,0 +1,65 @@
+"""What a run of `train` records, and the errors that it can end in."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jax_linclass.core.losses import Scalar
+from jax_linclass.core.model import Params
+
+MISMATCH = 1e-3  # rounding stays a hundred times below it, and an error of 1% is ten times above
+DIVERGED = 10  # times the loss at the start
+
+
+class History(NamedTuple):
+    """One entry per epoch, (epochs,), in every field.
+
+    Attributes:
+        loss: the mean over the epoch's batches, each taken before its step.
+        grad_error: against `jax.grad` on the epoch's first batch, or NaN if it was not verified.
+        step: the step count at the epoch's end.
+        diverged: whether the loss was not finite, or over ten times that at the start.
+    """
+
+    loss: Float[Array, "epochs"]
+    grad_error: Float[Array, "epochs"]
+    step: Int[Array, "epochs"]
+    diverged: Bool[Array, "epochs"]
+
+
+class TrainingError(RuntimeError):
+    """The gradient was wrong or the run diverged. `history` is the run up to that point."""
+
+    def __init__(self, message: str, history: History | None = None) -> None:
+        super().__init__(message)
+        self.history = history
+
+
+@jax.jit
+def record(loss: Array, grad_error: Array, step: Array, first_loss: Scalar, end: Params) -> History:
+    guessing = np.log(max(len(end.b), 2))
+    diverged = ~(loss <= DIVERGED * jnp.fmax(first_loss, guessing))
+    broken = ~(jnp.isfinite(end.w).all() & jnp.isfinite(end.b).all())
+    return History(loss, grad_error, step, diverged.at[-1].max(broken))
+
+
+def check_run(history: History, verified: bool, finished: bool) -> None:
+    """A high loss is forgiven until the end, since a falling rate may still bring it down."""
+    loss, error, _, diverged = (np.asarray(field) for field in history)
+    wrong = (error > MISMATCH) | (verified & np.isnan(error) & (np.arange(len(loss)) == 0))
+    if wrong.any():
+        raise TrainingError(
+            f"The gradient does not match jax.grad: its relative error is "
+            f"{error[wrong.argmax()]:.2g} in epoch {wrong.argmax() + 1}. Correct grad_fn, or leave "
+            "it out to use the built-in gradient.",
+            history,
+        )
+    if not np.isfinite(loss).all() or (finished and diverged[-1]):
+        raise TrainingError(
+            f"Training diverged: the loss is {loss[-1]:.3g} in epoch {len(loss)}. Lower the "
+            "learning rate, or standardise the columns of x.",
+            history,
+        )

@@ -1,0 +1,72 @@
+import pickle
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import jax_linclass as lc
+from tests import oracle
+
+X, Y = oracle.draw()
+
+
+def changed(values, place, value):
+    values = np.array(values, float)
+    values[place] = value
+    return values
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"x": changed(X, (7, 2), np.nan)}, "NaN at row 7, column 2"),
+        ({"x": sparse.csr_array(changed(X, (7, 2), -np.inf))}, "infinity at row 7, column 2"),
+        ({"x": X[:0], "y": Y[:0]}, "empty"),
+        ({"x": X[:, 0]}, "shape"),
+        ({"x": X.astype(str)}, "real numbers"),
+        ({"y": Y[1:]}, "200 rows"),
+        ({"y": None}, "y is missing"),
+        ({"y": 2 * Y - 1}, "label -1"),
+        ({"y": changed(Y, 3, np.nan)}, "NaN at row 3"),
+        ({"y": changed(Y, 3, 1.5)}, "1.5 at row 3"),
+        ({"y": changed(Y, 3, 1e12)}, "at most 100,000"),
+        ({"y": 2 * Y, "n_classes": 2}, "outside"),
+        ({"y": np.ones((200, 2))}, "sum to 1"),
+        ({"y": 0 * Y}, "one class"),
+        ({"sample_weight": Y}, "one class"),
+        ({"sample_weight": 0 * Y}, "zero in every row"),
+        ({"sample_weight": changed(Y, 9, -2)}, "negative .* row 9"),
+        ({"offset": np.zeros((200, 2))}, "offset needs 1"),
+        ({"l2": -1}, "not negative"),
+        ({"l1": [1, 2]}, "use path"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        lc.fit(**({"x": X, "y": Y, "l2": 0.1} | arguments))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("unit", [1e-8, 1, 1e8])
+def test_separation_names_its_column(n_classes, unit):
+    x, y = oracle.draw(n_classes)
+    x[:, 2] = unit * ((y == 1) & (np.cumsum(y == 1) <= 3))
+    with pytest.raises(lc.SeparationError, match="separated") as caught:
+        lc.fit(x, y)
+    assert caught.value.columns == [2]
+    with pytest.raises(lc.SeparationError):
+        lc.fit(x, np.digitize(x[:, 0] + x[:, 1], [0, 1][: n_classes - 1]))
+
+
+def test_one_row_of_overlap_is_not_separation():
+    x = X[np.argsort(X[:, 0])] * [1, 0, 0, 0]
+    y = changed(np.arange(200) >= 100, [99, 100], [1, 0])
+    oracle.assert_close(lc.fit(x, y).params.w[0], oracle.newton(x[:, :1], y)[0][0], 1e-5)
+
+
+def test_iteration_limit_is_an_error_that_carries_the_result():
+    with pytest.raises(lc.ConvergenceError, match="max_iter") as caught:
+        lc.fit(X, Y, 0.01, max_iter=1)
+    result = pickle.loads(pickle.dumps(caught.value)).result
+    assert (result.status, result.n_iter) == (lc.Status.ITERATION_LIMIT, 1)
+    assert result.objective == pytest.approx(oracle.objective(result.params, X, Y, 0.01))

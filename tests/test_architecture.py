@@ -1,0 +1,44 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import jax_linclass as lc
+
+PACKAGE = Path(lc.__file__).parent
+LAYERS = ["core", "data", "solver", "training", "research", "progress", "estimator", "files", "plots", "bench", "cli", "__main__"]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_imports_run_one_way():
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
+        own = LAYERS.index(Path(path.relative_to(PACKAGE).parts[0]).stem)
+        for package, *parts in (name.split(".") for name in imports(path)):
+            if package == "jax_linclass":
+                layer = parts[0] if parts and parts[0] in LAYERS else "progress"
+                assert LAYERS.index(layer) <= own, f"{path} imports {parts}"
+            elif own == 0:
+                assert package in {"jax", "jaxtyping", "optax", *sys.stdlib_module_names}
+
+
+def test_importing_loads_nothing_heavy_and_changes_no_setting():
+    code = (
+        "import jax, optax, sys; before = dict(jax.config.values); import jax_linclass;"
+        "assert before.items() <= jax.config.values.items(); print(*sys.modules)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    unwanted = {"sklearn", "duckdb", "matplotlib", "typer", "safetensors", "pandas"}
+    assert not (unwanted | {f"jax_linclass.{name}" for name in LAYERS[5:]}) & set(loaded.stdout.split())
+
+
+def test_every_public_name_has_a_docstring_and_is_in_the_manual():
+    manual = (Path(__file__).parents[1] / "docs/api.md").read_text(encoding="utf-8")
+    for name in lc.__all__:
+        assert not getattr(lc, name).__doc__.startswith(f"{name}(") and name in manual

@@ -1,0 +1,70 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from jax_linclass.estimator import LogisticRegression, LogisticRegressionCV
+from tests import oracle
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+X, Y = oracle.draw(3)
+EXACT = {"tol": 1e-11, "max_iter": 10_000}
+
+
+@parametrize_with_checks([LogisticRegression(), LogisticRegressionCV(Cs=2, cv=3)])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("y", [Y, Y % 2], ids=["softmax", "logistic"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"solver": "newton-cholesky", "class_weight": "balanced"},
+        {"solver": "newton-cholesky", "C": np.inf, "class_weight": {0: 3}},
+        {"solver": "saga", "C": 0.03, "l1_ratio": 0.5, "random_state": 0},
+    ],
+)
+def test_same_model_as_scikit_learn(y, options):
+    weight = 1 + np.arange(200) % 3
+    ours = LogisticRegression(**options).fit(X, y, weight)
+    peer = linear_model.LogisticRegression(**options, **EXACT).fit(X, y, weight)
+    oracle.assert_close((ours.coef_, ours.predict_proba(X)), (peer.coef_, peer.predict_proba(X)), 1e-5)
+    assert ours.intercept_.shape == peer.intercept_.shape and ours.n_iter_.shape == (1,)
+
+
+@pytest.mark.parametrize("y", [Y, Y % 2], ids=["softmax", "logistic"])
+@pytest.mark.parametrize("legacy", [True, False])
+def test_same_cross_validation_as_scikit_learn(y, legacy):
+    options = {"Cs": [1.0, 1e-3], "cv": 3, "l1_ratios": (0,), "scoring": "neg_log_loss", "refit": legacy}
+    ours = LogisticRegressionCV(use_legacy_attributes=legacy, **options).fit(X, y)
+    peer = linear_model.LogisticRegressionCV(use_legacy_attributes=legacy, solver="newton-cg", **options, **EXACT).fit(X, y)
+    for name in ("C_", "Cs_", "coef_", "intercept_", "scores_", "coefs_paths_", "l1_ratio_"):
+        oracle.assert_close(getattr(ours, name), getattr(peer, name), 1e-5)
+    assert ours.n_iter_.shape == peer.n_iter_.shape
+
+
+def test_frames_labels_pipelines_and_pickles():
+    frame, labels = pd.DataFrame(X, columns=list("abcd")), np.array(["1", "01", "x"])[Y]
+    pipeline = make_pipeline(StandardScaler().set_output(transform="pandas"), LogisticRegression())
+    search = GridSearchCV(pipeline, {"logisticregression__C": [1e-5, 1]}, cv=2).fit(frame, labels)
+    model = pickle.loads(pickle.dumps(search)).best_estimator_
+    assert model[-1].C == 1 and model[-1].feature_names_in_.tolist() == list("abcd")
+    assert set(model.predict(frame)) == {"1", "01", "x"}
+
+
+def test_short_runs_warn_and_warm_starts_continue(capsys):
+    model = LogisticRegression(max_iter=1, warm_start=True)
+    with pytest.warns(ConvergenceWarning):
+        for _ in range(5):
+            model.fit(X, Y)
+    oracle.assert_close(model.coef_.T, oracle.newton(X, Y, 1 / 200)[0], 1e-3)
+    LogisticRegression(verbose=1).fit(X, Y)
+    assert "objective" in capsys.readouterr().err

@@ -64,6 +64,8 @@ def as_matrix(x: Any) -> Any:
         return as_numbers("x", x)
     x = sparse.csr_array(x)
     as_numbers("x", x.data)
+    if x.nnz and not 0 <= x.indices.min() <= x.indices.max() < x.shape[-1]:
+        raise ValueError(f"x holds a column index outside its shape, {x.shape}.")
     if not x.has_canonical_format:
         x = x.copy()
         x.sum_duplicates()

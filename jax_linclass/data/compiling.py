@@ -1,19 +1,26 @@
 """Compiling a whole program with the XLA settings that suit this work on a CPU."""
 
-from collections.abc import Callable
+import importlib
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 # The library kernels for sums and maxima are up to 50 times slower than XLA's own on the short
 # axes here, and the older code generator compiles in a third of the time.
 CPU_OPTIONS = {
-    "xla_cpu_experimental_ynn_fusion_type": "individual_dot",
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_prefer_vector_width": 512,
 }
 UNOPTIMISED = {"xla_backend_optimization_level": 0}
+
+_lock, _limits, _users = threading.Lock(), ExitStack(), 0
 
 
 @cache
@@ -21,6 +28,30 @@ def compiled(fn: Callable, platform: str, tiny: bool, *static: str) -> Callable:
     """`jax.jit(fn)`, for use outside any trace. For `tiny` work, compiling is all the cost."""
     options = {**_known_options(), **(UNOPTIMISED if tiny else {})} if platform == "cpu" else None
     return jax.jit(fn, static_argnames=static, compiler_options=options)
+
+
+@contextmanager
+def quiet_blas() -> Iterator[None]:
+    """One BLAS thread meanwhile. After each small factorisation the others would spin on the
+    cores that XLA needs, which costs a third of a fit's time on two cores."""
+    global _users
+    with _lock:
+        if not _users:
+            _limits.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _limits.close()
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    importlib.import_module("scipy.linalg")  # JAX takes its LAPACK from there
+    return ThreadpoolController()
 
 
 @cache

@@ -150,7 +150,8 @@ def _common_shift(shifts: np.ndarray, is_sparse: bool) -> np.ndarray:
 def _layout(batch: Batch, n: int, n_classes: int, mesh: Mesh | None, exact: bool) -> staging.Layout:
     return staging.choose_layout(
         -(-n // devices.n_local_devices(mesh)),
-        max(batch.x.shape[1], n_classes) if _entries(batch.x) is None else n_classes,
+        batch.x.shape[1],
+ n_logits(n_classes),
         _entries(batch.x) is not None,
         devices.platform(mesh),
         exact,

@@ -5,9 +5,9 @@ multiplies; resident, sharded or streamed decides how the blocks add up.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -27,14 +27,20 @@ class Block(NamedTuple):
     y: Shaped[Array, "rows *K"]
     weight: Float[Array, "rows"]
     offset: Float[Array, "rows k"] | None
+    note: Float[Array, "rows"] | None = None  # see `Rows.noting`
+
+
+# What `fn` is given. A "block" fits in cache, for work that makes copies of x. A "span" of blocks
+# is for products alone, which need no copy. The "stack" is all the spans on a device.
+Grain = Literal["block", "span", "stack"]
 
 
 class Rows(Protocol):
-    def reduce(self, fn: Callable, *args: Any, op: str = "sum", stacked: bool = False) -> Any:
-        """The sum or maximum of `fn(block, *args)` over all blocks.
+    def reduce(self, fn: Callable, *args: Any, op: str = "sum", grain: Grain = "span") -> Any:
+        """The sum or maximum of `fn(block, *args)` over all rows."""
 
-        With `stacked`, `fn` gets all the blocks that are on a device at once.
-        """
+    def noting(self, fn: Callable, *args: Any) -> "Rows":
+        """The same rows with `fn(block, *args)` as their note, if there is room to keep one."""
 
 
 @jax.tree_util.register_dataclass
@@ -43,27 +49,38 @@ class Resident:
     """Blocks that stay on one device, or are shared out over a mesh."""
 
     blocks: Block
-    mesh: Mesh | None = field(default=None, metadata={"static": True})
+    span: int = field(metadata={"static": True})  # in blocks
+    mesh: Mesh | None = field(metadata={"static": True})
 
-    def reduce(self, fn: Callable, *args: Any, op: str = "sum", stacked: bool = False) -> Any:
-        return _reduce(self, args, fn, op, stacked)
+    def reduce(self, fn: Callable, *args: Any, op: str = "sum", grain: Grain = "span") -> Any:
+        return _reduce(self, args, fn, op, grain)
+
+    def noting(self, fn: Callable, *args: Any) -> "Resident":
+        return replace(self, blocks=self.blocks._replace(note=_map(self, args, fn)))
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4), inline=True)
-def _reduce(rows: Resident, args: tuple, fn: Callable, op: str, stacked: bool) -> Any:
+def _reduce(rows: Resident, args: tuple, fn: Callable, op: str, grain: Grain) -> Any:
     def on_device(blocks: Block, args: tuple) -> Any:
-        return fn(blocks, *args) if stacked else fold(lambda b: fn(b, *args), blocks, op)
+        if grain != "block" and rows.span > 1:
+            blocks = jax.tree.map(lambda a: a.reshape(-1, rows.span * a.shape[1], *a.shape[2:]), blocks)
+        total = fn(blocks, *args) if grain == "stack" else fold(lambda b: fn(b, *args), blocks, op)
+        return total if rows.mesh is None else ACROSS_DEVICES[op](total, rows.mesh.axis_names)
 
-    if rows.mesh is None:
-        return on_device(rows.blocks, args)
-    axes = rows.mesh.axis_names
-    return jax.shard_map(
-        lambda blocks, args: ACROSS_DEVICES[op](on_device(blocks, args), axes),
-        mesh=rows.mesh,
-        in_specs=(PartitionSpec(axes), PartitionSpec()),
-        out_specs=PartitionSpec(),
-        check_vma=False,
-    )(rows.blocks, args)
+    return _on_devices(on_device, rows, args, split_result=False)
+
+
+@partial(jax.jit, static_argnums=2, inline=True)
+def _map(rows: Resident, args: tuple, fn: Callable) -> Array:
+    return _on_devices(lambda blocks, args: each(lambda b: fn(b, *args), blocks), rows, args, True)
+
+
+def _on_devices(fn: Callable, rows: Resident, args: tuple, split_result: bool) -> Any:
+    if rows.mesh is not None:
+        split, whole = PartitionSpec(rows.mesh.axis_names), PartitionSpec()
+        result = split if split_result else whole
+        fn = jax.shard_map(fn, mesh=rows.mesh, in_specs=(split, whole), out_specs=result, check_vma=False)
+    return fn(rows.blocks, args)
 
 
 def fold(fn: Callable, stack: Any, op: str = "sum") -> Any:
@@ -97,4 +114,5 @@ def dense_rows(stacked_x: Any, rows: Int[Array, "m"]) -> Float[Array, "m d"]:
     """Distinct rows of a stack of blocks. An index past the end gives some finite row."""
     if isinstance(stacked_x, SparseMatrix):  # always a single block
         return jax.tree.map(lambda a: a[0], stacked_x).dense_rows(rows)
-    return stacked_x.reshape(-1, stacked_x.shape[-1]).at[rows].get(mode="clip")
+    # Fused into what follows, the gather would be made one entry at a time.
+    return jax.lax.optimization_barrier(stacked_x.reshape(-1, stacked_x.shape[-1]).at[rows].get(mode="clip"))

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 
 # Gathering 8 entries for each one scattered is about ten times as fast as BCOO on a CPU.
 PIECE_WIDTH = 8
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 @jax.tree_util.register_dataclass
@@ -23,7 +24,7 @@ class Pieces:
 
     def times(self, dense: Float[Array, "m k"], n_lines: int) -> Float[Array, "n_lines k"]:
         sums = sum(
-            self.values[:, j, None] * dense.at[self.indices[:, j]].get(mode="clip")
+            self.values[:, j, None] * dense.at[self.indices[:, j]].get(**IN_BOUNDS)
             for j in range(self.values.shape[1])
         )
         return jax.ops.segment_sum(sums, self.line, n_lines, indices_are_sorted=True)
@@ -126,6 +127,6 @@ def from_traced_bcoo(x: Any, dtype: np.dtype) -> SparseMatrix:
     n, d = x.shape
     rows, columns = x.indices[jnp.argsort(x.indices[:, 0])].T
     values = jnp.where((rows < n) & (columns < d), x.data[jnp.argsort(x.indices[:, 0])], 0)
-    rows, columns = jnp.minimum(rows, n - 1), jnp.minimum(columns, d - 1)
+    rows, columns = jnp.clip(rows, 0, n - 1), jnp.clip(columns, 0, d - 1)
     pieces = Pieces(values.astype(dtype)[:, None], columns[:, None], rows)
     return SparseMatrix(pieces, None, jnp.searchsorted(rows, jnp.arange(n + 1)), (n, d), x.nse)

@@ -28,6 +28,7 @@ class Layout(NamedTuple):
 
     n_blocks: int
     block_rows: int
+    span: int
 
 
 def round_up(size: int) -> int:
@@ -37,17 +38,24 @@ def round_up(size: int) -> int:
     return next(m * power for m in MANTISSAS if m * power >= size)
 
 
-def choose_layout(n: int, width: int, is_sparse: bool, platform: str, exact: bool) -> Layout:
-    """Blocks for n rows: cache-sized on a CPU, large elsewhere. `exact` pads as little as it can."""
-    most = np.clip(2**20 // width, 128, 2176) if platform == "cpu" else max(2**26 // width, 128)
+def choose_layout(n: int, d: int, k: int, is_sparse: bool, platform: str, exact: bool) -> Layout:
+    """Blocks for n rows, cache-sized on a CPU. `exact` pads as little as it can."""
+    width = k if is_sparse else max(d, k)
+    most = np.clip(2**19 // width, 128, 2176) if platform == "cpu" else max(2**26 // width, 128)
     if exact:
-        n_blocks = 1 if is_sparse else int(-(-n // most))
-        return Layout(n_blocks, -(-n // n_blocks))
-    small = [size for size in SMALL_SIZES if n <= size <= most]
-    layout = Layout(1, small[0] if small else round_up(n))
-    while not is_sparse and layout.block_rows > most:
-        layout = Layout(layout.n_blocks * 2, layout.block_rows // 2)
-    return layout
+        n_blocks = 1 if is_sparse else 2 ** int(np.ceil(np.log2(max(n / most, 1))))
+        block_rows = -(-n // n_blocks)
+    else:
+        small = [size for size in SMALL_SIZES if n <= size <= most]
+        n_blocks, block_rows = 1, small[0] if small else round_up(n)
+        while not is_sparse and block_rows > most:
+            n_blocks, block_rows = n_blocks * 2, block_rows // 2
+    # Taking a span out of the stack copies it, which pays only if the logits outweigh x.
+    most_logits = 2**27 if platform != "cpu" else 2**17 if d <= 3 * k else 2**22
+    span = n_blocks
+    while span > 1 and span * block_rows * k > most_logits:
+        span //= 2
+    return Layout(n_blocks, block_rows, span)
 
 
 def choose_shift(batch: Batch) -> Any:
@@ -109,7 +117,7 @@ def stage(
         None if offset is None else pad(offset, shape, dtype),
     )
     small = mesh is None and blocks.weight.size <= SMALL_SIZES[-1]  # jit moves these more cheaply
-    return Resident(blocks if traced or small else devices.share_out(blocks, mesh), mesh)
+    return Resident(blocks if traced or small else devices.share_out(blocks, mesh), layout.span, mesh)
 
 
 def pad(values: Any, shape: tuple, dtype: np.dtype, fill: float = 0, shift: Any = None) -> Any:

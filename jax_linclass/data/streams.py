@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from jax_linclass.data.checks import Batch, as_batch
-from jax_linclass.data.rows import COMBINE, Resident
+from jax_linclass.data.rows import COMBINE, Grain, Resident
 from jax_linclass.data.tracing import exact_arithmetic
 
 T = TypeVar("T")
@@ -137,15 +137,18 @@ class Streamed:
     stage: Callable[[Batch], Resident]
     n_rows: int
 
-    def reduce(self, fn: Callable, *args: Any, op: str = "sum", stacked: bool = False) -> Any:
+    def reduce(self, fn: Callable, *args: Any, op: str = "sum", grain: Grain = "span") -> Any:
         total = None
         for rows in read_ahead(self._staged()):
-            part = rows.reduce(fn, *args, op=op, stacked=stacked)
+            part = rows.reduce(fn, *args, op=op, grain=grain)
             # Waiting keeps chunks from piling up in the device's queue.
             total = jax.block_until_ready(
                 part if total is None else jax.tree.map(COMBINE[op], total, part)
             )
         return total
+
+    def noting(self, fn: Callable, *args: Any) -> "Streamed":
+        return self
 
     def _staged(self) -> Iterator[Resident]:
         seen = 0

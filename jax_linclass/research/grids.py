@@ -71,7 +71,7 @@ def _survey(rows: Rows, request: Request) -> tuple:
     problem = describe(rows, request.plan, request.l2, request.l1)
     _, gradient = evaluate(rows, problem, starting_point(problem, request.guess))
     scale = problem.scale[:-1]
-    first, second = rows.reduce(_block_moments, scale) / problem.total_weight
+    first, second = rows.reduce(_block_moments, scale, grain="block") / problem.total_weight
     return problem.valid, jnp.abs(gradient[:, :-1]).max(axis=0), second - first**2, scale
 
 

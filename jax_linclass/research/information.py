@@ -58,7 +58,7 @@ class Information(NamedTuple):
     def score_spread(self) -> np.ndarray:
         """The sum of outer products of the rows' gradients, about their mean."""
         with exact_arithmetic(float64=True):
-            products = np.asarray(self.rows.reduce(_block_scores, self.theta, self.problem.scale))
+            products = np.asarray(self.rows.reduce(_block_scores, self.theta, self.problem.scale, grain="block"))
         mean = self.penalty_slope.ravel()
         return products - self.problem.total_weight * np.outer(mean, mean)
 
@@ -86,7 +86,7 @@ def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
         if not problem.valid:
             fitter.data.find_bad_value()
         objective, gradient = to_host(evaluate(rows, problem, theta))
-        hessian = np.array(rows.reduce(_block_hessian, theta, problem.scale))
+        hessian = np.array(rows.reduce(_block_hessian, theta, problem.scale, grain="block"))
 
     total, scale, l2, l1 = problem.total_weight, problem.scale, problem.l2, problem.l1
     free = problem.free & ((theta != 0) | (l1 == 0))

@@ -9,6 +9,7 @@ import numpy as np
 
 from jax_linclass.core.losses import n_logits
 from jax_linclass.data import devices
+from jax_linclass.data.compiling import quiet_blas
 from jax_linclass.data.dataset import Dataset
 from jax_linclass.data.rows import Resident
 from jax_linclass.data.tracing import exact_arithmetic, to_host
@@ -51,7 +52,7 @@ def fit_lanes(
     for start in range(0, len(items), width):
         count = min(width, len(items) - start)
         weights = weights_of(items[np.minimum(np.arange(start, start + width), len(items) - 1)])
-        with exact_arithmetic(dtype == np.float64):
+        with exact_arithmetic(dtype == np.float64), quiet_blas():
             rows = fitter.rows(dtype, weights.T)
             solution = to_host(fitter.program(_solve_lanes, tiny=False)(rows, request, curvature))
         fits = fitter.narrowed(fitter.result(solution, l2, l1), solution)
@@ -79,7 +80,7 @@ def _solve_lanes(rows: Resident, request: Request, curvature: Curvature) -> Solu
 
 def _width(data: Dataset, plan: Plan, n_lanes: int) -> int:
     k, order = n_logits(data.n_classes), data.n_features + 1
-    n_blocks, block_rows = data.layout
+    n_blocks, block_rows, _ = data.layout
     matrices = {"full": (k * order) ** 2, "blocks": k * order**2, "rotated": order**2}
     entries = 4 * matrices.get(plan.kind, 0) + 30 * k * order + 4 * k * n_blocks * block_rows
     if plan.kind != "diagonal" or plan.unpenalised:

@@ -19,7 +19,7 @@ class Redundancy(NamedTuple):
 
 
 def find_redundancy(rows: Rows, problem: Problem) -> Redundancy:
-    return _analyse(rows.reduce(_block_gram, problem.scale), problem)
+    return _analyse(rows.reduce(_block_gram, problem.scale, grain="block"), problem)
 
 
 def _block_gram(block: Block, scale: gram.Scale) -> Array:

@@ -25,30 +25,41 @@ class Matrices(NamedTuple):
 
 
 class Diagonal(NamedTuple):
-    """Per class: the curvature in the bias, and each column's mean and spread under it."""
+    """Each column's mean and spread under the curvature of each class and group of classes.
+
+    For the bias, the mean is zero and the spread is its curvature.
+    """
 
     scale: Scale
-    total: Float[Array, "k 1"]
-    mean: Float[Array, "k d"]
-    spread: Float[Array, "k d"]
-    basis: Float[Array, "d d"] | None  # of the scaled columns
+    mean: Float[Array, "lines d+1"]
+    spread: Float[Array, "lines d+1"]
+    basis: Float[Array, "d+1 d+1"] | None  # of the scaled columns
+    groups: Groups | None
 
 
 Curvature = Matrices | Diagonal
 
 
 def measure(rows: Rows, problem: Problem, logits: Logits) -> Curvature:
-    plan, scale = problem.plan, problem.scale
-    if plan.kind in ("diagonal", "rotated"):
-        return _measure_diagonal(rows, problem, logits)
-    groups = None
+    plan, scale, groups = problem.plan, problem.scale, None
     if plan.n_groups:
         groups = _slowest_groups(rows.reduce(_block_class_hessian, logits), problem)
+    if plan.kind in ("diagonal", "rotated"):
+        return _measure_diagonal(rows, problem, logits, groups)
     if plan.sample_rows is None:
-        values = rows.reduce(_block_matrices, logits, scale, groups, plan)
+        values = rows.reduce(_block_matrices, logits, scale, groups, plan, grain="block")
     else:
-        values = rows.reduce(_sampled_matrices, logits, scale, groups, plan, stacked=True)
+        values = rows.reduce(_sampled_matrices, logits, scale, groups, plan, grain="stack")
     return Matrices(scale, values / problem.total_weight, groups)
+
+
+def prepared(rows: Rows, problem: Problem) -> Rows:
+    """The rows, with what every sample of them needs worked out once."""
+    return rows if problem.plan.sample_rows is None else rows.noting(row_lengths, problem.scale)
+
+
+def row_lengths(block: Block, scale: Scale) -> Float[Array, "rows"]:
+    return 1 + times_rows(1 / scale[None, :-1], abs(block.x))[0]
 
 
 def row_hessians(z: PerRow) -> Float[Array, "k k rows"]:
@@ -109,7 +120,7 @@ def _sampled_matrices(
 
     def per_row(block: Block) -> tuple:
         z = logits(block)
-        lengths = 1 + times_rows(1 / scale[None, :-1], abs(block.x))
+        lengths = (row_lengths(block, scale) if block.note is None else block.note)[None]
         return z if plan.kind == "full" else _curvature_along(z, groups) * block.weight, lengths
 
     values, (lengths,) = (
@@ -126,24 +137,34 @@ def _sampled_matrices(
         rows, places, factor = gram.sample(blocks, scale, h * lengths, size)
         return gram.gram(rows, h[places] * factor)
 
-    return jax.lax.map(one_block, values)
+    def next_block(last: tuple, h: Float[Array, "n"]) -> tuple:
+        """At a cold start every class weighs the rows alike, so one matrix serves them all."""
+        shares = h / (h.sum() + jnp.finfo(h.dtype).tiny)
+        alike = jnp.abs(shares - last[0]).sum() < 1e-3
+        matrix = jax.lax.cond(alike, lambda: last[1], lambda: one_block(shares))
+        return (shares, matrix), matrix * h.sum()
+
+    start = jnp.zeros_like(lengths), jnp.zeros((len(scale),) * 2, scale.dtype)
+    return jax.lax.scan(next_block, start, values)[1]
 
 
-def _measure_diagonal(rows: Rows, problem: Problem, logits: Logits) -> Diagonal:
-    basis = None
+def _measure_diagonal(rows: Rows, problem: Problem, logits: Logits, groups: Groups | None) -> Diagonal:
+    basis, scale, weight = None, problem.scale, problem.total_weight
     if problem.plan.kind == "rotated":
-        basis = _shared_basis(rows.reduce(_block_mean_gram, logits, problem.scale), problem)
-    first, second = rows.reduce(_block_moments, logits, problem.scale, basis)
+        basis = _shared_basis(rows.reduce(_block_mean_gram, logits, scale, grain="block"), problem)
+    first, second = rows.reduce(_block_moments, logits, scale, basis, groups, grain="block")
     eps = jnp.finfo(first.dtype).eps
-    total = first[:, -1:] + eps**2 * problem.total_weight
+    total = first[:, -1:] + eps**2 * weight
     mean = first[:, :-1] / total * problem.plan.bias
     spread = jnp.maximum(second - total * mean**2, 4 * eps * second)
-    weight = problem.total_weight
-    return Diagonal(problem.scale, total / weight, mean, spread / weight, basis)
+    mean, spread = jnp.pad(mean, ((0, 0), (0, 1))), jnp.concatenate([spread, total], axis=1)
+    if basis is not None:
+        basis = jnp.pad(basis, (0, 1)).at[-1, -1].set(1)
+    return Diagonal(scale, mean, spread / weight, basis, groups)
 
 
-def _block_moments(block: Block, logits: Logits, scale: Scale, basis: Array | None) -> tuple:
-    h = losses.curvature(logits(block)) * block.weight
+def _block_moments(block: Block, logits: Logits, scale: Scale, basis: Array | None, groups: Groups | None) -> tuple:
+    h = _curvature_along(logits(block), groups) * block.weight
     x = block.x * (1 / scale[:-1])
     x = x if basis is None else x @ basis
     return pull_back(h, block._replace(x=x)), h @ x**2

@@ -13,7 +13,7 @@ from jax_linclass.core.losses import n_logits
 from jax_linclass.core.model import Params
 from jax_linclass.data import checks, devices, staging, streams
 from jax_linclass.data.checks import Batch
-from jax_linclass.data.compiling import compiled
+from jax_linclass.data.compiling import compiled, quiet_blas
 from jax_linclass.data.dataset import Dataset, open_dataset
 from jax_linclass.data.rows import Resident, Rows
 from jax_linclass.data.tracing import exact_arithmetic, has_tracer, is_traced, to_host, widest_float
@@ -190,7 +190,7 @@ class Fitter:
 
     def _run(self, request: Request, weights: Any) -> tuple[Solution, Any]:
         dtype, direction = request.guess.dtype, None
-        with exact_arithmetic(dtype == FLOAT64):
+        with exact_arithmetic(dtype == FLOAT64), quiet_blas():
             rows, curvature = self.rows(dtype, weights), None
             if self.reuse_curvature:
                 if self._curvature is None or self._curvature[0] != (request.plan, dtype):

@@ -21,7 +21,7 @@ def design(x: Float[Array, "m d"], scale: Scale) -> Design:
 
 def gram(rows: Design, h: Float[Array, "m"]) -> Float[Array, "d+1 d+1"]:
     """sum_i h_i x_i x_i'."""
-    return (rows.T * h) @ rows
+    return jax.lax.optimization_barrier(rows.T * h) @ rows  # the faster kernel needs this layout
 
 
 def grams(rows: Design, h: Float[Array, "J m"]) -> Float[Array, "J d+1 d+1"]:

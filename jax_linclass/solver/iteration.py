@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jax_linclass.core.losses import Scalar
 from jax_linclass.data.rows import Rows
 from jax_linclass.data.tracing import while_loop
-from jax_linclass.solver.curvature import Curvature, measure
+from jax_linclass.solver.curvature import Curvature, measure, prepared
 from jax_linclass.solver.lasso import lasso_step
 from jax_linclass.solver.line_search import Point, Search, search, slope
 from jax_linclass.solver.memory import Memory, empty_memory, forget, newton_step, remember
@@ -87,7 +87,7 @@ def minimise(
         measured = measure(rows, problem, logits_at(carry[0].point.theta))
         return descend(carry[0], measured), measured if keep_curvature else None
 
-    state = _first_state(problem, theta)
+    rows, state = prepared(rows, problem), _first_state(problem, theta)
     if curvature is not None:
         state = descend(state, curvature)
     carry = state, curvature if keep_curvature else None
@@ -113,12 +113,12 @@ def _first_state(problem: Problem, theta: Theta) -> State:
 
 
 def target_gap(problem: Problem, objective: Scalar, tol: Scalar) -> Scalar:
-    """`tol` of the objective, and `tol` of total log-likelihood for each parameter.
+    """`tol` of the objective, and ten times `tol` of total log-likelihood for each parameter.
 
     Neither has units. The second keeps a column that few rows use from being left unfinished.
     """
     per_parameter = problem.free.size / problem.n_rows
-    target = tol * jnp.minimum(objective, per_parameter)
+    target = tol * jnp.minimum(objective, 10 * per_parameter)
     if problem.plan.unpenalised:
         # Separated rows must get close enough to certainty to be told from the rest.
         strict = tol * 1e-3 * jnp.minimum(per_parameter, 1e3 * objective + 1 / problem.n_rows)
@@ -149,7 +149,7 @@ def _propose(
     theta, objective, gradient = state.point
     started, settled = state.n_iter >= 0, jnp.array(True)
     if isinstance(model, Preconditioner):
-        step, stretch = newton_step(state.memory, model.solve, gradient)
+        step, stretch = newton_step(state.memory, model, gradient)
     else:
         step, stretch = lasso_step(problem, model, state.memory, state.stretch, theta, gradient)
         step = jnp.where(started, step, 0)

@@ -41,9 +41,9 @@ def lasso_step(
     sign, smooth = jnp.sign(theta + plain), problem.l1 == 0
     face = problem.free & (smooth | (sign != 0))
 
-    solve = preconditioner.invert(curvature, problem._replace(free=face)).solve
+    on_face = preconditioner.invert(curvature, problem._replace(free=face))
     slope = jnp.where(face, gradient + problem.l1 * sign + pull / stretch, 0)
-    step, new_stretch = newton_step(memory, solve, slope)
+    step, new_stretch = newton_step(memory, on_face, slope)
     kept = face & (smooth | ((theta + step) * sign > 0))
     step = jnp.where(kept, step, jnp.where(problem.free, -theta, 0))
 
@@ -69,15 +69,13 @@ def _diagonal_minimum(
     curvature: Diagonal, problem: Problem, theta: Theta, gradient: Theta, l1: Array
 ) -> tuple[Theta, Theta]:
     """The model's least step, and the pull of the weights that it sets to zero on the others."""
-    unit = preconditioner.diagonal_units(curvature, problem)
-    mean, w = curvature.mean * curvature.scale[:-1], theta[:, :-1]
-    slope = gradient[:, :-1] - mean * gradient[:, -1:]
-    target = _shrink(w - slope * unit * unit, l1[:-1] * unit * unit)
-    step = jnp.where(problem.free[:, :-1], target - w, 0)
-    bias = -gradient[:, -1:] / curvature.total - (mean * step).sum(axis=1, keepdims=True)
-    zeroed = curvature.total * (mean * jnp.where(target == 0, step, 0)).sum(axis=1, keepdims=True)
-    pull = jnp.concatenate([mean * zeroed, zeroed], axis=1)
-    return jnp.where(problem.free, jnp.concatenate([step, bias], axis=1), 0), pull
+    unit, mean, _ = preconditioner.scaling(curvature, problem)
+    slope = gradient - mean * gradient[:, -1:]
+    target = _shrink(theta - slope * unit * unit, l1 * unit * unit)
+    step = jnp.where(l1 > 0, target - theta, -slope * unit * unit)
+    zeroed = curvature.spread[:, -1] * (mean * jnp.where(target == 0, step, 0)).sum(axis=1)
+    pull = (mean * zeroed[:, None]).at[:, -1].set(zeroed)
+    return step.at[:, -1].add(-(mean * step).sum(axis=1)), pull
 
 
 def _matrix_minimum(

@@ -3,7 +3,6 @@
 This is the compact form of Byrd, Nocedal and Schnabel, which is a few matrix products.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -11,7 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jax_linclass.core.losses import Scalar
-from jax_linclass.solver.problem import Theta, dot
+from jax_linclass.solver.preconditioner import Preconditioner
+from jax_linclass.solver.problem import Theta
 
 LENGTH = 5  # with a good preconditioner, longer memories save no passes
 
@@ -49,14 +49,13 @@ def remember(memory: Memory, step: Theta, change: Theta) -> Memory:
     return Memory(steps, changes, inverse, jnp.where(here, bend, memory.bends), slot)
 
 
-def newton_step(memory: Memory, solve: Callable, gradient: Theta) -> tuple[Theta, Scalar]:
-    """The step, and the factor by which the newest pair says `solve` must be stretched."""
+def newton_step(memory: Memory, preconditioner: Preconditioner, gradient: Theta) -> tuple[Theta, Scalar]:
+    """The step, and the factor by which the newest pair says the preconditioner must be stretched."""
     steps, changes, inverse, bends, newest = memory
     alpha = inverse @ (steps @ gradient.ravel())
     rest = gradient - (alpha @ changes).reshape(gradient.shape)
     change = changes[newest].reshape(gradient.shape)
-    solved, solved_change = jax.vmap(solve)(jnp.stack([rest, change]))
-    shrink = inverse[newest, newest] * dot(change, solved_change)
+    solved, shrink = preconditioner.solve(rest), inverse[newest, newest] * preconditioner.size(change)
     stretch = jnp.where(shrink > 0, 1 / shrink, 1)
     beta = (bends * alpha - stretch * (changes @ solved.ravel())) @ inverse
     return -stretch * solved - (beta @ steps).reshape(gradient.shape), stretch

@@ -51,20 +51,20 @@ def choose_plan(
         entry_time = 2 ** np.round(np.log2(n * data.entries_per_row + 1)) * (2 + 0.7 * k)
     one_pass = entry_time + n * (15 + 3 * k) + 30 * k * order + 5e4
     polish = dtype == np.float64 and (data.traced or data.n_rows <= SMALL_SIZES[-1])
-    base = Plan("diagonal", data.n_classes, bias, has_l1, unpenalised, bool(polish), rebuild_cost=3)
+    base = Plan("diagonal", data.n_classes, bias, has_l1, unpenalised, bool(polish), rebuild_cost=6)
 
     def matrices(kind: str, count: int, order_each: int, n_groups: int = 0) -> _Option:
         n_grams = count if kind == "blocks" else k * (k + 1) // 2
-        row_time = n_grams * order * size * (order / 150 + (0.1 if order <= n_grams else 0.4))
+        row_time = n_grams * order * size * (order / 150 + (0.1 if order <= n_grams else 1))
         least = 3 * order_each + 500
-        sample: int | None = round_up(int(np.clip(one_pass / row_time, least, 30 * least)))
+        sample: int | None = round_up(int(np.clip(0.7 * one_pass / row_time, least, 30 * least)))
         time = sample * (row_time + count * 150) + one_pass * (1 + bool(n_groups)) + count * n * 5
-        if (whole := n * row_time + one_pass * (0.7 + bool(n_groups))) < 1.3 * time:
+        if (whole := n * row_time + one_pass * (0.7 + bool(n_groups))) < 1.1 * time + 2e5:
             sample, time = None, whole
         time += count * (order_each**3 * size / 80 + 2e4)
         if data.entries_per_row is not None:
             time += count * n * data.entries_per_row * 5
-        cost = int(np.ceil(time / one_pass))
+        cost = int(np.ceil(time / one_pass)) + (sample is not None)
         plan = replace(base, kind=kind, sample_rows=sample, n_groups=n_groups, rebuild_cost=cost)
         fits = order_each <= MAX_MATRIX_ORDER and count * order_each**2 <= MAX_MATRIX_ENTRIES
         return _Option(plan, time if fits else np.inf)

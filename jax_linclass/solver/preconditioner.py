@@ -1,51 +1,109 @@
 """Inverting measured curvature plus the L2 penalty, over the parameters that are free."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float
 
+from jax_linclass.core.losses import Scalar
 from jax_linclass.data.rows import each
 from jax_linclass.solver.curvature import Curvature, Diagonal, Groups, Matrices
 from jax_linclass.solver.factor import Square, inverse_root
-from jax_linclass.solver.problem import Problem, Theta, centre
+from jax_linclass.solver.problem import Problem, Theta, centre, dot
 
 Line = Float[Array, "order"]
+Lines = Float[Array, "lines d+1"]  # one per class, then one per group
+
+
+class Blocks(NamedTuple):
+    """Matrices R with R' R the inverse."""
+
+    roots: Float[Array, "count order order"]
+
+    def whiten(self, v: Lines) -> Array:
+        return jnp.einsum("gij,gj->gi", self.roots, v.reshape(len(self.roots), -1))
+
+    def solve(self, v: Lines) -> Lines:
+        return jnp.einsum("gi,gij->gj", self.whiten(v), self.roots).reshape(v.shape)
+
+
+class Scaling(NamedTuple):
+    """Each weight on its own, once its class's bias has followed it, perhaps in another basis."""
+
+    unit: Lines  # one over the root of the curvature, and 0 where not free
+    mean: Lines  # 0 for the bias
+    basis: Float[Array, "d+1 d+1"] | None
+
+    def whiten(self, v: Lines) -> Lines:
+        v = v if self.basis is None else v @ self.basis
+        return (v - self.mean * v[:, -1:]) * self.unit
+
+    def solve(self, v: Lines) -> Lines:
+        w = self.whiten(v) * self.unit
+        w = w.at[:, -1].add(-(self.mean * w).sum(axis=1))
+        return w if self.basis is None else w @ self.basis.T
 
 
 class Preconditioner(NamedTuple):
-    solve: Callable[[Theta], Theta]  # symmetric; a Partial, so that it can be passed through jit
+    """A symmetric stand-in for the inverse Hessian: one part per class, and per group of classes."""
+
+    parts: Blocks | Scaling
+    groups: Groups | None
+    problem: Problem
     unresolved: Bool[Array, ""]  # whether some direction's curvature is lost in rounding
+
+    def solve(self, v: Theta) -> Theta:
+        k, lines = len(v), self.parts.solve(self._lines(centre(self.problem, v)))
+        return centre(self.problem, lines if self.groups is None else lines[:k] + self.groups.T @ lines[k:])
+
+    def size(self, v: Theta) -> Scalar:
+        """v . solve(v) for a centred v, at half the cost."""
+        white = self.parts.whiten(self._lines(v))
+        return dot(white, white)
+
+    def _lines(self, v: Theta) -> Lines:
+        return v if self.groups is None else jnp.concatenate([v, self.groups @ v])
 
 
 @partial(jax.jit, inline=True)
 def invert(curvature: Curvature, problem: Problem) -> Preconditioner:
     if isinstance(curvature, Diagonal):
-        solve = Partial(_solve_diagonal, curvature, diagonal_units(curvature, problem), problem)
-        return Preconditioner(solve, jnp.array(False))
+        return Preconditioner(scaling(curvature, problem), curvature.groups, problem, jnp.array(False))
 
     def one_matrix(parts: tuple) -> tuple[Square, Array]:
-        matrix, unit = unit_diagonal(*parts, problem)
+        matrix, unit = unit_diagonal(*parts, problem)  # type: ignore[call-arg]
         root, jitter = inverse_root(matrix)
-        return root * unit, jitter * (root**2).sum(axis=0).max()
+        return root * unit, jitter * (jnp.ones_like(unit) @ root**2).max()
 
     roots, jitter_share = each(one_matrix, per_matrix(curvature, problem))
-    solve = Partial(_solve_matrices, roots, curvature.groups, problem)
-    return Preconditioner(solve, jitter_share.max() > 0.1)
+    return Preconditioner(Blocks(roots), curvature.groups, problem, jitter_share.max() > 0.1)
+
+
+def scaling(curvature: Diagonal, problem: Problem) -> Scaling:
+    scale, mean, spread, basis, groups = curvature
+    if basis is None:
+        size, mean = jnp.hypot(scale * jnp.sqrt(spread), jnp.sqrt(problem.l2)), mean * scale
+    else:
+        size = jnp.sqrt(spread + (problem.l2 / scale / scale) @ basis**2)
+        basis = basis / scale[:, None] * problem.free.any(axis=0)[:, None]
+    free = _free_lines(problem, groups)
+    free = free if basis is None else free.any(axis=1, keepdims=True)
+    return Scaling(jnp.where(free & (size > 0), 1 / size, 0), mean, basis)
+
+
+def _free_lines(problem: Problem, groups: Groups | None) -> Bool[Array, "lines d+1"]:
+    if groups is None:
+        return problem.free
+    in_groups = problem.free.any(axis=0) & groups.any(axis=1, keepdims=True)
+    return jnp.concatenate([problem.free, in_groups])
 
 
 def per_matrix(curvature: Matrices, problem: Problem) -> tuple:
     """For each matrix: its values, and the scale, L2 penalty and freedom of its parameters."""
     count, order, _ = curvature.values.shape
-    free = problem.free
-    if curvature.groups is not None:
-        free = jnp.concatenate(
-            [free, free.any(axis=0) & curvature.groups.any(axis=1, keepdims=True)]
-        )
+    free = _free_lines(problem, curvature.groups)
     scale, l2, free = (
         jnp.broadcast_to(a, free.shape).reshape(count, order)
         for a in (curvature.scale, problem.l2, free)
@@ -71,37 +129,3 @@ def unit_diagonal(
         shared = jnp.where((problem.l1[column] == 0) & (unit > 0), size / largest, 0)
         matrix += (column == column[:, None]) * shared * shared[:, None] / k
     return matrix, unit
-
-
-def _solve_matrices(roots: Array, groups: Groups | None, problem: Problem, v: Theta) -> Theta:
-    k = len(v)
-    v = centre(problem, v)
-    parts = v if groups is None else jnp.concatenate([v, groups @ v])
-    halfway = jnp.einsum("gij,gj->gi", roots, parts.reshape(len(roots), -1))
-    parts = jnp.einsum("gi,gij->gj", halfway, roots).reshape(parts.shape)
-    return centre(problem, parts if groups is None else parts[:k] + groups.T @ parts[k:])
-
-
-def diagonal_units(curvature: Diagonal, problem: Problem) -> Float[Array, "k d"]:
-    """One over the root of each weight's curvature, once its class's bias has followed it."""
-    scale, l2 = curvature.scale[:-1], problem.l2[:-1]
-    if curvature.basis is None:
-        size = jnp.hypot(scale * jnp.sqrt(curvature.spread), jnp.sqrt(l2))
-    else:
-        size = jnp.sqrt(curvature.spread + (l2 / scale / scale) @ curvature.basis**2)
-    return jnp.where(size > 0, 1 / size, 0)
-
-
-def _solve_diagonal(curvature: Diagonal, unit: Array, problem: Problem, v: Theta) -> Theta:
-    scale, total, mean, _, basis = curvature
-    v = jnp.where(problem.free, centre(problem, v), 0)
-    v_w, v_b = v[:, :-1], v[:, -1:]
-    if basis is None:
-        mean = mean * scale[:-1] * problem.free[:, -1:]
-        w = jnp.where(problem.free[:, :-1], (v_w - mean * v_b) * unit * unit, 0)
-        b = v_b / total - (mean * w).sum(axis=1, keepdims=True)
-    else:
-        rotated = ((v_w / scale[:-1]) @ basis - mean * v_b) * unit * unit
-        w = rotated @ basis.T / scale[:-1]
-        b = v_b / total - (mean * rotated).sum(axis=1, keepdims=True)
-    return centre(problem, jnp.where(problem.free, jnp.concatenate([w, b], axis=1), 0))

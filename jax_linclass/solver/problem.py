@@ -65,7 +65,7 @@ def pull_back(slopes: PerRow, block: Block) -> Theta:
 
 def describe(rows: Rows, plan: Plan, l2: Float[Array, "d+1"], l1: Float[Array, "d+1"]) -> Problem:
     """One pass for the totals, the columns' sizes and any invalid value."""
-    class_weight, n_rows, size = rows.reduce(_block_totals, plan)
+    class_weight, n_rows, size = rows.reduce(_block_totals, plan, grain="block")
     total = class_weight.sum()
     prior = class_weight / total
     scale = jax.lax.stop_gradient(jnp.append(size / n_rows, 1))
@@ -103,7 +103,7 @@ def centre(problem: Problem, v: Theta) -> Theta:
     if len(v) == 1:
         return v
     present = problem.present
-    mean = jnp.where(present, v, 0).sum(axis=0) / present.sum()
+    mean = (present.T / present.sum()).astype(v.dtype) @ v
     return v - jnp.where(present & (problem.l1 == 0), mean, 0)
 
 
@@ -141,4 +141,4 @@ def _block_hessian_times(block: Block, logits: Logits, v: Theta) -> Theta:
 
 
 def dot(a: Any, b: Any) -> Scalar:
-    return jnp.sum(a * b)
+    return jnp.vdot(a, b)

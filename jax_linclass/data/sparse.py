@@ -8,8 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jax_linclass.data.sizes import round_up
+
 # Gathering 8 entries for each one scattered is about ten times as fast as BCOO on a CPU.
 PIECE_WIDTH = 8
+PART_ENTRIES = 2**20
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
@@ -23,11 +26,22 @@ class Pieces:
     line: Int[Array, "pieces"]  # ascending
 
     def times(self, dense: Float[Array, "m k"], n_lines: int) -> Float[Array, "n_lines k"]:
-        sums = sum(
-            self.values[:, j, None] * dense.at[self.indices[:, j]].get(**IN_BOUNDS)
-            for j in range(self.values.shape[1])
-        )
-        return jax.ops.segment_sum(sums, self.line, n_lines, indices_are_sorted=True)
+        def add(total: Array, part: Pieces) -> tuple[Array, None]:
+            sums = sum(
+                part.values[:, j, None] * dense.at[part.indices[:, j]].get(**IN_BOUNDS)
+                for j in range(part.values.shape[1])
+            )
+            return total.at[part.line].add(sums, indices_are_sorted=True, **IN_BOUNDS), None
+
+        # Parts bound the memory, and their loop keeps XLA from fusing a transpose into each gather.
+        n_parts, k = 1, dense.shape[1]
+        while len(self.line) % (2 * n_parts) == 0 and len(self.line) * k > PART_ENTRIES * n_parts:
+            n_parts *= 2
+        total = jnp.zeros((n_lines, k), jnp.result_type(self.values, dense))
+        if n_parts == 1:
+            return add(total, self)[0]
+        parts = jax.tree.map(lambda a: a.reshape(n_parts, -1, *a.shape[1:]), self)
+        return jax.lax.scan(add, total, parts)[0]
 
 
 @jax.tree_util.register_dataclass
@@ -118,7 +132,7 @@ def from_csr(
 ) -> SparseMatrix:
     """A SciPy CSR matrix, by rows alone."""
     row_start: Any = np.r_[0, np.cumsum(piece_counts(x))].astype(np.int32)
-    pieces = cut(x, dtype, capacity or max(row_start[-1], 1))
+    pieces = cut(x, dtype, capacity or round_up(int(row_start[-1])))
     return SparseMatrix(pieces, None, row_start, x.shape, max(batch_pieces, 1))
 
 

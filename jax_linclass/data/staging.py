@@ -13,13 +13,10 @@ from scipy import sparse
 from jax_linclass.data import devices
 from jax_linclass.data.checks import Batch, is_bcoo
 from jax_linclass.data.rows import Block, Resident
+from jax_linclass.data.sizes import SMALL_SIZES, round_up
 from jax_linclass.data.sparse import SparseMatrix, cut, from_traced_bcoo, piece_counts
 from jax_linclass.data.tracing import has_tracer
 
-# Sizes are rounded up to one of these times a power of two, so that similar data shares compiled
-# code. They avoid round numbers, since users' row counts gather on both sides of those.
-MANTISSAS = (17, 19, 21, 23, 26, 30)
-SMALL_SIZES = (272, 544, 1088, 1632, 2176)
 SHIFT_SAMPLE = 31
 
 
@@ -29,13 +26,6 @@ class Layout(NamedTuple):
     n_blocks: int
     block_rows: int
     span: int
-
-
-def round_up(size: int) -> int:
-    power = 1
-    while size > MANTISSAS[-1] * power:
-        power *= 2
-    return next(m * power for m in MANTISSAS if m * power >= size)
 
 
 def choose_layout(n: int, d: int, k: int, is_sparse: bool, platform: str, exact: bool) -> Layout:

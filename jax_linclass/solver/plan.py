@@ -8,7 +8,7 @@ import numpy as np
 
 from jax_linclass.core.losses import n_logits
 from jax_linclass.data.dataset import Dataset
-from jax_linclass.data.staging import SMALL_SIZES, round_up
+from jax_linclass.data.sizes import SMALL_SIZES, round_up
 
 MAX_MATRIX_ORDER = 4096
 MAX_MATRIX_ENTRIES = 2**25  # over all the classes' blocks

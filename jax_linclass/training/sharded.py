@@ -18,6 +18,7 @@ from jax_linclass.core.model import Params
 from jax_linclass.data import checks, devices, staging
 from jax_linclass.data.checks import Batch
 from jax_linclass.data.rows import ACROSS_DEVICES
+from jax_linclass.data.sizes import round_up
 from jax_linclass.data.sparse import from_csr, most_pieces, piece_counts
 
 
@@ -40,7 +41,7 @@ def share_rows(batch: Batch, dtype: np.dtype, mesh: Mesh, batch_size: int) -> Sh
     if sparse.issparse(x):
         parts = staging.split_csr(x, *shape)
         needs = [[piece_counts(part).sum(), most_pieces(part, batch_size)] for part in parts]
-        sizes = [staging.round_up(int(s)) for s in devices.gather(mesh, needs).max(axis=(0, 1))]
+        sizes = [round_up(int(s)) for s in devices.gather(mesh, needs).max(axis=(0, 1))]
         x = jax.tree.map(lambda *a: np.stack(a), *(from_csr(part, dtype, *sizes) for part in parts))
     else:
         x = staging.pad(x, shape, dtype)

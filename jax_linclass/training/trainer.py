@@ -19,6 +19,7 @@ from jax_linclass.core.model import Params
 from jax_linclass.data import checked, checks, devices, staging, streams
 from jax_linclass.data.checks import Batch
 from jax_linclass.data.dataset import Dataset
+from jax_linclass.data.sizes import round_up
 from jax_linclass.data.sparse import from_csr, most_pieces, piece_counts
 from jax_linclass.data.tracing import exact_arithmetic, has_tracer, to_host
 from jax_linclass.training import sharded
@@ -68,7 +69,7 @@ class Trainer:
             )
         if sparse.issparse(x):
             sizes = piece_counts(x).sum(), most_pieces(x, self.batch_size)
-            x = from_csr(x, self.dtype, *(staging.round_up(int(size)) for size in sizes))
+            x = from_csr(x, self.dtype, *(round_up(int(size)) for size in sizes))
         elif isinstance(x, np.ndarray):
             x = staging.pad(x, (1, n_rows), self.dtype)[0]
         else:

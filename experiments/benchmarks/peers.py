@@ -1,6 +1,7 @@
 """Other libraries at their best: each is stopped the moment that it reaches the optimum."""
 
 import contextlib
+import multiprocessing
 import os
 import time
 import warnings
@@ -43,34 +44,45 @@ class _StopError(Exception):
 
 def race(work: Workload, optimum: float, cap: float) -> list[Run]:
     """Every peer that solves this problem. None runs much longer than the fastest so far."""
-    objective, runs = judge(work), []
-    for peer in _peers(work):
-        with warnings.catch_warnings(action="ignore"):
-            run = peer(lambda w, b: objective(w, b) / optimum - 1, cap)
-        runs.append(run)
-        cap = min(cap, run.arrival)
+    runs = []
+    for name, peer in _peers(work):
+        # A process of its own, because some peers cannot be interrupted.
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            try:
+                runs.append(pool.apply_async(_run, (name, peer, work, optimum, cap)).get(40 + 4 * cap))
+            except multiprocessing.TimeoutError:
+                print(f"  {name} gave no answer in {40 + 4 * cap:.0f} s")
+                continue
+        cap = min(cap, runs[-1].arrival)
     return runs
 
 
-def _peers(work: Workload) -> Iterator[Callable[..., Run]]:
+def _run(name: str, peer: Callable, work: Workload, optimum: float, cap: float) -> Run:
+    objective = judge(work)
+    with warnings.catch_warnings(action="ignore"):
+        return peer(work, lambda w, b: objective(w, b) / optimum - 1, cap)._replace(name=name)
+
+
+def _peers(work: Workload) -> Iterator[tuple[str, Callable[..., Run]]]:
     n_classes, is_sparse = work.y.max() + 1, sparse.issparse(work.x)
     if n_classes == 2 and not is_sparse:  # glum's Hessian is dense
-        yield partial(_by_tolerance, "glum", _glum, work)
+        yield "glum", partial(_by_tolerance, _glum)
     if work.l1:
         if n_classes == 2:  # neither fits softmax
-            yield partial(_by_tolerance, "skglm", _skglm, work)
-            yield partial(_by_tolerance, "liblinear", _liblinear, work)
-        yield partial(_by_epochs, work)
+            yield "skglm", partial(_by_tolerance, _skglm)
+            yield "liblinear", partial(_by_tolerance, _liblinear)
+        yield "sklearn saga", _by_epochs
         return
     parameters = work.x.shape[1] * (1 if n_classes == 2 else n_classes)
     for solver in ITERATES:
         if solver != "newton-cholesky" or parameters <= MOST_CHOLESKY_PARAMETERS:
-            for dtype in dict.fromkeys([work.x.dtype, np.dtype(np.float64)]):
-                yield partial(_best_threads, solver, work._replace(x=work.x.astype(dtype)))
+            for dtype in dict.fromkeys([work.x.dtype.name, "float64"]):
+                yield f"sklearn {solver} {dtype}", partial(_best_threads, solver, dtype)
 
 
-def _best_threads(solver: str, work: Workload, excess: Callable, cap: float) -> Run:
+def _best_threads(solver: str, dtype: str, work: Workload, excess: Callable, cap: float) -> Run:
     """Short trials pick the thread counts. A run that arrives within one is repeated."""
+    work = work._replace(x=work.x.astype(dtype))
     trials = [_watched(solver, work, threads, excess, min(cap, 3)) for threads in THREADS]
     steps = min(len(trial.seconds) for trial in trials)
     best = min(range(len(THREADS)), key=lambda i: trials[i].seconds[steps - 1])
@@ -85,7 +97,7 @@ def _best_threads(solver: str, work: Workload, excess: Callable, cap: float) -> 
 def _watched(solver: str, work: Workload, threads: dict, excess: Callable, cap: float) -> Run:
     """One fit, with the clock stopped while its iterates are judged."""
     run, original = (
-        Run(f"sklearn {solver} {work.x.dtype}", [], []),
+        Run("", [], []),
         getattr(LinearModelLoss, ITERATES[solver]),
     )
     k = 1 if work.y.max() == 1 else work.y.max() + 1
@@ -114,10 +126,10 @@ def _watched(solver: str, work: Workload, threads: dict, excess: Callable, cap: 
     return run
 
 
-def _by_tolerance(name: str, make: Callable, work: Workload, excess: Callable, cap: float) -> Run:
+def _by_tolerance(make: Callable, work: Workload, excess: Callable, cap: float) -> Run:
     """Fits from scratch at ever tighter tolerances. Only the first that arrives is counted."""
-    run = Run(name, [], [])
-    make(work, 1.0).fit(work.x, work.y)  # skglm compiles on its first call
+    run = Run("", [], [])
+    make(work, 1e-3).fit(work.x[::50], work.y[::50])  # skglm compiles on its first call
     for tol in 10.0 ** -np.arange(1, 12):
         seconds, model = timed(partial(make(work, tol).fit, work.x, work.y))
         run.excess.append(_excess_of(model, excess))
@@ -132,7 +144,7 @@ def _by_tolerance(name: str, make: Callable, work: Workload, excess: Callable, c
 
 
 def _by_epochs(work: Workload, excess: Callable, cap: float) -> Run:
-    run, epochs = Run("sklearn saga", [], []), 1
+    run, epochs = Run("", [], []), 1
     while not run.seconds or (run.excess[-1] > ARRIVED and run.seconds[-1] < cap):
         saga = LogisticRegression(C=work.c, l1_ratio=1, solver="saga", tol=0, max_iter=epochs)
         run.seconds.append(timed(partial(saga.set_params(random_state=0).fit, work.x, work.y))[0])

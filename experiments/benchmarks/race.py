@@ -39,7 +39,7 @@ PROBLEMS = {
     **{"table-{}x{}x{}".format(*t): lambda _, t=t: workloads.table(*t) for t in TABLES},
     "adult-l1": lasso(workloads.adult, 1),
     "news-binary-l1": lasso(workloads.news, 10, binary=True),
-    "news-l1": lasso(workloads.news, 1),
+    "news-l1": lasso(workloads.news, 10),
 }
 
 

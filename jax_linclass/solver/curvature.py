@@ -35,6 +35,7 @@ class Diagonal(NamedTuple):
     spread: Float[Array, "lines d+1"]
     basis: Float[Array, "d+1 d+1"] | None  # of the scaled columns
     groups: Groups | None
+    reach: Float[Array, "d+1"] | None  # under L1, the typical size of a column's non-zero values
 
 
 Curvature = Matrices | Diagonal
@@ -160,7 +161,14 @@ def _measure_diagonal(rows: Rows, problem: Problem, logits: Logits, groups: Grou
     mean, spread = jnp.pad(mean, ((0, 0), (0, 1))), jnp.concatenate([spread, total], axis=1)
     if basis is not None:
         basis = jnp.pad(basis, (0, 1)).at[-1, -1].set(1)
-    return Diagonal(scale, mean, spread / weight, basis, groups)
+    reach = None
+    if problem.plan.has_l1:
+        reach = scale * jnp.append(rows.reduce(_block_squares, scale, grain="block") / problem.n_rows, 1)
+    return Diagonal(scale, mean, spread / weight, basis, groups, reach)
+
+
+def _block_squares(block: Block, scale: Scale) -> Float[Array, "d"]:
+    return ((block.weight > 0).astype(scale.dtype)[None] @ (block.x * (1 / scale[:-1])) ** 2)[0]
 
 
 def _block_moments(block: Block, logits: Logits, scale: Scale, basis: Array | None, groups: Groups | None) -> tuple:

@@ -12,7 +12,7 @@ from jax_linclass.core.losses import Scalar
 from jax_linclass.data.rows import Rows
 from jax_linclass.data.tracing import while_loop
 from jax_linclass.solver.curvature import Curvature, measure, prepared
-from jax_linclass.solver.lasso import lasso_step
+from jax_linclass.solver.lasso import Move, lasso_step
 from jax_linclass.solver.line_search import Point, Search, search, slope
 from jax_linclass.solver.memory import Memory, empty_memory, forget, newton_step, remember
 from jax_linclass.solver.preconditioner import Preconditioner, invert
@@ -68,12 +68,12 @@ def minimise(
         model = curvature if preconditioner is None else preconditioner
 
         def iterate(current: Round) -> Round:
-            current, step = _propose(problem, model, limits, current)
+            current, move = _propose(problem, model, limits, current)
             state = current.state
             if report is not None and state.n_iter >= 0:
                 report(int(state.n_iter), float(state.point.objective), float(state.gap))
-            found = search(rows, problem, state.point, step, ~state.finished)
-            return _advance(problem, limits, current, step, found)
+            found = search(rows, problem, state.point, move, ~state.finished)
+            return _advance(problem, limits, current, move, found)
 
         if preconditioner is not None:
             state = state._replace(unresolved=preconditioner.unresolved)
@@ -143,16 +143,18 @@ def _estimate_gap(problem: Problem, state: State, promise: Scalar) -> Scalar:
 @partial(jax.jit, inline=True)
 def _propose(
     problem: Problem, model: Curvature | Preconditioner, limits: Limits, current: Round
-) -> tuple[Round, Theta]:
+) -> tuple[Round, Move]:
     """The next step, and whether it is worth taking."""
     state = current.state
     theta, objective, gradient = state.point
     started, settled = state.n_iter >= 0, jnp.array(True)
     if isinstance(model, Preconditioner):
         step, stretch = newton_step(state.memory, model, gradient)
+        move = Move(step)
     else:
-        step, stretch = lasso_step(problem, model, state.memory, state.stretch, theta, gradient)
-        step = jnp.where(started, step, 0)
+        move, stretch = lasso_step(problem, model, state.memory, state.stretch, theta, gradient)
+        move = move._replace(step=jnp.where(started, move.step, 0))
+        step = move.taken(theta)
         settled = ~state.shortened | ~((theta != 0) & (theta + step == 0)).any()
     promise = jnp.abs(slope(problem, theta, gradient, step)) / 2
     gap = _estimate_gap(problem, state, promise)
@@ -167,14 +169,14 @@ def _propose(
         converged=converged,
         finished=finished | (state.n_iter >= limits.max_iter),
     )
-    return current._replace(state=state), step
+    return current._replace(state=state), move
 
 
 @partial(jax.jit, inline=True)
-def _advance(problem: Problem, limits: Limits, current: Round, step: Theta, found: Search) -> Round:
+def _advance(problem: Problem, limits: Limits, current: Round, move: Move, found: Search) -> Round:
     state, moved = current.state, found.accepted
     point = jax.tree.map(partial(jnp.where, moved), found.point, state.point)
-    step = jnp.where(moved, found.length * step, 0)
+    step = jnp.where(moved, move.taken(state.point.theta, found.length), 0)
     memory = remember(state.memory, step, point.gradient - state.point.gradient)
     fresh = (current.n_steps <= 0) & ~state.memory.inverse.any()
     state = state._replace(

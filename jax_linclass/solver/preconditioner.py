@@ -82,7 +82,7 @@ def invert(curvature: Curvature, problem: Problem) -> Preconditioner:
 
 
 def scaling(curvature: Diagonal, problem: Problem) -> Scaling:
-    scale, mean, spread, basis, groups = curvature
+    scale, mean, spread, basis, groups, _ = curvature
     if basis is None:
         size, mean = jnp.hypot(scale * jnp.sqrt(spread), jnp.sqrt(problem.l2)), mean * scale
     else:

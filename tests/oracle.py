@@ -63,7 +63,9 @@ def newton(x, y, l2=0.0, weight=None, offset=0, n_classes=None):
         slope = np.vstack(gradient(params, scaled, y, ridge, weight, offset)).ravel()
         p = proba(params, scaled, offset)[:, -k:]
         bends = share[:, None, None] * (p[:, :, None] * np.eye(k) - p[:, :, None] * p[:, None])
-        hessian = np.einsum("ni,nab,nj->iajb", rows, bends, rows, optimize=True).reshape(theta.size, -1)
+        hessian = np.einsum("ni,nab,nj->iajb", rows, bends, rows, optimize=True).reshape(
+            theta.size, -1
+        )
         hessian = hessian + np.diag(np.repeat(np.append(ridge, 0), k))
         step = np.linalg.pinv(hessian, 1e-14, hermitian=True) @ slope
         settled = step @ slope < 1e-20
@@ -86,7 +88,9 @@ def optimality_error(params, x, y, l2, l1, weight=None, offset=0):
 
 def assert_close(found, expected, tol=1e-7):
     for one, other in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
-        np.testing.assert_allclose(np.asarray(one), np.asarray(other), rtol=tol, atol=tol, equal_nan=False)
+        np.testing.assert_allclose(
+            np.asarray(one), np.asarray(other), rtol=tol, atol=tol, equal_nan=False
+        )
 
 
 @contextlib.contextmanager

@@ -6,7 +6,20 @@ from pathlib import Path
 import jax_linclass as lc
 
 PACKAGE = Path(lc.__file__).parent
-LAYERS = ["core", "data", "solver", "training", "research", "progress", "estimator", "files", "plots", "bench", "cli", "__main__"]
+LAYERS = [
+    "core",
+    "data",
+    "solver",
+    "training",
+    "research",
+    "progress",
+    "estimator",
+    "files",
+    "plots",
+    "bench",
+    "cli",
+    "__main__",
+]
 
 
 def imports(path):
@@ -33,9 +46,13 @@ def test_importing_loads_nothing_heavy_and_changes_no_setting():
         "import jax, optax, sys; before = dict(jax.config.values); import jax_linclass;"
         "assert before.items() <= jax.config.values.items(); print(*sys.modules)"
     )
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
     unwanted = {"sklearn", "duckdb", "matplotlib", "typer", "safetensors", "pandas"}
-    assert not (unwanted | {f"jax_linclass.{name}" for name in LAYERS[5:]}) & set(loaded.stdout.split())
+    assert not (unwanted | {f"jax_linclass.{name}" for name in LAYERS[5:]}) & set(
+        loaded.stdout.split()
+    )
 
 
 def test_every_public_name_has_a_docstring_and_is_in_the_manual():

@@ -36,16 +36,26 @@ def test_same_model_as_scikit_learn(y, options):
     weight = 1 + np.arange(200) % 3
     ours = LogisticRegression(**options).fit(X, y, weight)
     peer = linear_model.LogisticRegression(**options, **EXACT).fit(X, y, weight)
-    oracle.assert_close((ours.coef_, ours.predict_proba(X)), (peer.coef_, peer.predict_proba(X)), 1e-5)
+    oracle.assert_close(
+        (ours.coef_, ours.predict_proba(X)), (peer.coef_, peer.predict_proba(X)), 1e-5
+    )
     assert ours.intercept_.shape == peer.intercept_.shape and ours.n_iter_.shape == (1,)
 
 
 @pytest.mark.parametrize("y", [Y, Y % 2], ids=["softmax", "logistic"])
 @pytest.mark.parametrize("legacy", [True, False])
 def test_same_cross_validation_as_scikit_learn(y, legacy):
-    options = {"Cs": [1.0, 1e-3], "cv": 3, "l1_ratios": (0,), "scoring": "neg_log_loss", "refit": legacy}
+    options = {
+        "Cs": [1.0, 1e-3],
+        "cv": 3,
+        "l1_ratios": (0,),
+        "scoring": "neg_log_loss",
+        "refit": legacy,
+    }
     ours = LogisticRegressionCV(use_legacy_attributes=legacy, **options).fit(X, y)
-    peer = linear_model.LogisticRegressionCV(use_legacy_attributes=legacy, solver="newton-cg", **options, **EXACT).fit(X, y)
+    peer = linear_model.LogisticRegressionCV(
+        use_legacy_attributes=legacy, solver="newton-cg", **options, **EXACT
+    ).fit(X, y)
     for name in ("C_", "Cs_", "coef_", "intercept_", "scores_", "coefs_paths_", "l1_ratio_"):
         oracle.assert_close(getattr(ours, name), getattr(peer, name), 1e-5)
     assert ours.n_iter_.shape == peer.n_iter_.shape

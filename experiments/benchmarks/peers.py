@@ -49,7 +49,9 @@ def race(work: Workload, optimum: float, cap: float) -> list[Run]:
         # A process of its own, because some peers cannot be interrupted.
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             try:
-                runs.append(pool.apply_async(_run, (name, peer, work, optimum, cap)).get(40 + 4 * cap))
+                runs.append(
+                    pool.apply_async(_run, (name, peer, work, optimum, cap)).get(40 + 4 * cap)
+                )
             except multiprocessing.TimeoutError:
                 print(f"  {name} gave no answer in {40 + 4 * cap:.0f} s")
                 continue

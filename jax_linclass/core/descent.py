@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 from jax_linclass.core.gradients import check_grad, grad, loss
 from jax_linclass.core.losses import Scalar
 from jax_linclass.core.model import Params
+from jax_linclass.core.shuffle import shuffle
 
 STATIC = ("optimizer", "verify", "grad_fn", "precision", "kind")
 
@@ -91,10 +92,6 @@ def epoch(
             state, metrics = jax.lax.scan(partial(step, verify=False), state, batches)
             total += metrics.loss.sum() * batches.shape[1]
     return state, Metrics(total / n_rows, checked.grad_error)
-
-
-def shuffle(key: PRNGKeyArray, n_rows: int) -> Int[Array, "n"]:
-    return jax.random.permutation(key, n_rows)
 
 
 @partial(jax.jit, static_argnames=(*STATIC, "epochs", "batch_size"))

@@ -68,9 +68,17 @@ class Dataset:
 
 
 def open_dataset(
-    batch: Batch, n_classes: int | None, mesh: Mesh | None, bias: bool, traced: bool
+    batch: Batch,
+    n_classes: int | None,
+    mesh: Mesh | None,
+    bias: bool,
+    traced: bool,
+    exact: bool = False,
 ) -> Dataset:
-    """Check the data. Without a bias nothing can absorb a shift, so there is none."""
+    """Check the data. Without a bias nothing can absorb a shift, so there is none.
+
+    With `exact`, rows are not padded for the sake of sharing compiled code with similar data.
+    """
     mesh = devices.choose_mesh(mesh, batch.x)
     if streams.is_stream(batch.x, batch.y) and not (traced and batch.y is not None):
         if traced or devices.spans_processes(mesh):
@@ -102,7 +110,7 @@ def open_dataset(
         entries_per_row=None if entries is None else sizes[:, 3].sum() / sizes[:, 0].sum(),
         dtype=checks.float_dtype(batch.x),
         shift=shift,
-        layout=_layout(batch, int(sizes[:, 0].max()), n_classes, mesh, exact=traced),
+        layout=_layout(batch, int(sizes[:, 0].max()), n_classes, mesh, exact or traced),
     )
 
 
@@ -151,7 +159,7 @@ def _layout(batch: Batch, n: int, n_classes: int, mesh: Mesh | None, exact: bool
     return staging.choose_layout(
         -(-n // devices.n_local_devices(mesh)),
         batch.x.shape[1],
- n_logits(n_classes),
+        n_logits(n_classes),
         _entries(batch.x) is not None,
         devices.platform(mesh),
         exact,

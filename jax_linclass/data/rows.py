@@ -63,7 +63,9 @@ class Resident:
 def _reduce(rows: Resident, args: tuple, fn: Callable, op: str, grain: Grain) -> Any:
     def on_device(blocks: Block, args: tuple) -> Any:
         if grain != "block" and rows.span > 1:
-            blocks = jax.tree.map(lambda a: a.reshape(-1, rows.span * a.shape[1], *a.shape[2:]), blocks)
+            blocks = jax.tree.map(
+                lambda a: a.reshape(-1, rows.span * a.shape[1], *a.shape[2:]), blocks
+            )
         total = fn(blocks, *args) if grain == "stack" else fold(lambda b: fn(b, *args), blocks, op)
         return total if rows.mesh is None else ACROSS_DEVICES[op](total, rows.mesh.axis_names)
 
@@ -79,7 +81,9 @@ def _on_devices(fn: Callable, rows: Resident, args: tuple, split_result: bool) -
     if rows.mesh is not None:
         split, whole = PartitionSpec(rows.mesh.axis_names), PartitionSpec()
         result = split if split_result else whole
-        fn = jax.shard_map(fn, mesh=rows.mesh, in_specs=(split, whole), out_specs=result, check_vma=False)
+        fn = jax.shard_map(
+            fn, mesh=rows.mesh, in_specs=(split, whole), out_specs=result, check_vma=False
+        )
     return fn(rows.blocks, args)
 
 
@@ -115,4 +119,6 @@ def dense_rows(stacked_x: Any, rows: Int[Array, "m"]) -> Float[Array, "m d"]:
     if isinstance(stacked_x, SparseMatrix):  # always a single block
         return jax.tree.map(lambda a: a[0], stacked_x).dense_rows(rows)
     # Fused into what follows, the gather would be made one entry at a time.
-    return jax.lax.optimization_barrier(stacked_x.reshape(-1, stacked_x.shape[-1]).at[rows].get(mode="clip"))
+    return jax.lax.optimization_barrier(
+        stacked_x.reshape(-1, stacked_x.shape[-1]).at[rows].get(mode="clip")
+    )

@@ -107,7 +107,9 @@ def stage(
         None if offset is None else pad(offset, shape, dtype),
     )
     small = mesh is None and blocks.weight.size <= SMALL_SIZES[-1]  # jit moves these more cheaply
-    return Resident(blocks if traced or small else devices.share_out(blocks, mesh), layout.span, mesh)
+    return Resident(
+        blocks if traced or small else devices.share_out(blocks, mesh), layout.span, mesh
+    )
 
 
 def pad(values: Any, shape: tuple, dtype: np.dtype, fill: float = 0, shift: Any = None) -> Any:

@@ -58,7 +58,9 @@ class Information(NamedTuple):
     def score_spread(self) -> np.ndarray:
         """The sum of outer products of the rows' gradients, about their mean."""
         with exact_arithmetic(float64=True):
-            products = np.asarray(self.rows.reduce(_block_scores, self.theta, self.problem.scale, grain="block"))
+            products = np.asarray(
+                self.rows.reduce(_block_scores, self.theta, self.problem.scale, grain="block")
+            )
         mean = self.penalty_slope.ravel()
         return products - self.problem.total_weight * np.outer(mean, mean)
 

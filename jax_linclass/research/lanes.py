@@ -12,15 +12,16 @@ from jax_linclass.data import devices
 from jax_linclass.data.compiling import quiet_blas
 from jax_linclass.data.dataset import Dataset
 from jax_linclass.data.rows import Resident
-from jax_linclass.data.tracing import exact_arithmetic, to_host
-from jax_linclass.research.path import Progress, stack
+from jax_linclass.data.tracing import exact_arithmetic
+from jax_linclass.research.path import Progress
 from jax_linclass.solver.curvature import Curvature
 from jax_linclass.solver.fitter import FIRST_ATTEMPT_ITER, Fitter, limited
+from jax_linclass.solver.gram import PIECE_ENTRIES
 from jax_linclass.solver.plan import Plan
 from jax_linclass.solver.result import Fit, Status
 from jax_linclass.solver.solve import Request, Solution, solve_and_certify, starting_curvature
 
-CPU_ENTRIES = 2**23  # for all lanes together; an accelerator gets 32 times as many
+CPU_ENTRIES = 2**21  # for all lanes together; an accelerator gets 32 times as many
 
 
 def fit_lanes(
@@ -43,29 +44,51 @@ def fit_lanes(
     init = whole.params if whole.status == Status.CONVERGED else None
     dtype = data.staged_dtype() or data.dtype
     request = fitter.request(l2, l1, init, dtype)
-    request = limited(request, min(fitter.max_iter, FIRST_ATTEMPT_ITER))
-    request = request._replace(plan=replace(request.plan, polish=False))
-    width, parts = _width(data, request.plan, len(items)), []
+    request = request._replace(
+        plan=replace(
+            request.plan, polish=False, lanes=True, rebuild_cost=max(request.plan.rebuild_cost, 4)
+        )
+    )
+    width = _width(data, request.plan, len(items))
     with exact_arithmetic(dtype == np.float64):
-        curvature = fitter.program(starting_curvature)(fitter.rows(dtype), request)
+        rows = fitter.rows(dtype)
+        curvature = fitter.program(starting_curvature)(rows, request)
 
-    for start in range(0, len(items), width):
-        count = min(width, len(items) - start)
-        weights = weights_of(items[np.minimum(np.arange(start, start + width), len(items) - 1)])
+    def solve_chunk(places: np.ndarray, max_iter: int) -> Solution:
+        weights = weights_of(items[np.resize(places, width)])
         with exact_arithmetic(dtype == np.float64), quiet_blas():
-            rows = fitter.rows(dtype, weights.T)
-            solution = to_host(fitter.program(_solve_lanes, tiny=False)(rows, request, curvature))
-        fits = fitter.narrowed(fitter.result(solution, l2, l1), solution)
-        doubtful = np.flatnonzero(fitter.in_doubt(solution)[:count]).tolist()
-        if doubtful:
-            lanes = [jax.tree.map(lambda a, i=i: a[i], fits) for i in range(count)]
-            for lane in doubtful:
-                lanes[lane] = fitter.attempt(l2, l1, init, weights[lane])[0]
-            fits = stack(lanes)
-        parts.append(jax.tree.map(lambda a, count=count: a[:count], fits))
+            program = fitter.program(_solve_lanes, tiny=False)
+            solution = program(
+                fitter.reweighted(rows, weights.T), limited(request, max_iter), curvature
+            )
+            return jax.tree.map(lambda a: np.asarray(a)[: len(places)], solution)
+
+    # Lanes wait for the slowest. So the first chunk shows how long most need, and the few that
+    # need longer are done again, together.
+    most = patience = min(fitter.max_iter, FIRST_ATTEMPT_ITER)
+    parts: list[Solution] = []
+    for places in np.split(np.arange(len(items)), range(width, len(items), width)):
+        parts.append(solve_chunk(places, patience))
+        if len(parts) == 1 and width >= 32:
+            patience = int(np.quantile(parts[0].n_iter, 0.9, method="higher"))
         if progress is not None:
-            progress(start + count, len(items))
-    return jax.tree.map(lambda *a: np.concatenate(a), *parts)
+            progress(int(places[-1]) + 1, len(items))
+    solutions = jax.tree.map(lambda *a: np.concatenate(a), *parts)
+    slow = np.flatnonzero((solutions.status == Status.ITERATION_LIMIT) & (solutions.n_iter < most))
+    for start in range(0, len(slow), width):
+        places = slow[start : start + width]
+        _overwrite(solutions, places, solve_chunk(places, most))
+
+    fits = jax.tree.map(np.array, fitter.result(solutions, l2, l1))
+    for lane in np.flatnonzero(fitter.in_doubt(solutions)):
+        alone, _ = fitter.attempt(l2, l1, init, weights_of(items[lane : lane + 1])[0])
+        _overwrite(fits, lane, alone)
+    return fitter.narrowed(fits, solutions)
+
+
+def _overwrite(lanes: Any, places: Any, values: Any) -> None:
+    for field, value in zip(jax.tree.leaves(lanes), jax.tree.leaves(values)):
+        field[places] = value
 
 
 def _solve_lanes(rows: Resident, request: Request, curvature: Curvature) -> Solution:
@@ -79,11 +102,14 @@ def _solve_lanes(rows: Resident, request: Request, curvature: Curvature) -> Solu
 
 
 def _width(data: Dataset, plan: Plan, n_lanes: int) -> int:
+    if devices.platform(data.mesh) == "cpu" and devices.n_local_devices(data.mesh) > 1:
+        return 1  # JAX's batched factorisations deadlock when CPU devices run them at once
     k, order = n_logits(data.n_classes), data.n_features + 1
     n_blocks, block_rows, _ = data.layout
     matrices = {"full": (k * order) ** 2, "blocks": k * order**2, "rotated": order**2}
     entries = 4 * matrices.get(plan.kind, 0) + 30 * k * order + 4 * k * n_blocks * block_rows
-    if plan.kind != "diagonal" or plan.unpenalised:
+    shared = plan.sample_rows is None and block_rows * order**2 <= PIECE_ENTRIES
+    if (plan.kind != "diagonal" and not shared) or plan.unpenalised:
         entries += (
             2 * order * (plan.sample_rows or block_rows) * (k * k if plan.kind == "full" else k)
         )

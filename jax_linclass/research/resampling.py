@@ -39,7 +39,7 @@ def fit_many(
     """
     weights = checks.as_numbers("sample_weight", sample_weight)
     batch = Batch(x, y, None, offset)
-    fitter = open_fitter(batch, n_classes, (weights, l2, l1), resident=True, **options)
+    fitter = open_fitter(batch, n_classes, (weights, l2, l1), resident=True, exact=True, **options)
     n = len(fitter.data.row_weights())
     if weights.ndim != 2 or weights.shape[1] != n or not len(weights):
         raise ValueError(f"sample_weight needs shape (fits, {n}), not {weights.shape}.")
@@ -77,7 +77,7 @@ def bootstrap(
     if not isinstance(n_resamples, int | np.integer) or n_resamples < 1:
         raise ValueError(f"n_resamples must be a whole number from 1 up, not {n_resamples}.")
     batch = Batch(x, y, sample_weight, offset)
-    fitter = open_fitter(batch, n_classes, (key, l2, l1), resident=True, **options)
+    fitter = open_fitter(batch, n_classes, (key, l2, l1), resident=True, exact=True, **options)
     data, weight = fitter.data, fitter.data.row_weights()
     first = devices.first_row(data.mesh, len(weight))
 

@@ -37,7 +37,7 @@ def _analyse(values: Array, problem: Problem) -> Redundancy:
     # A column that earlier ones span has a pivot made of the ridge alone, which grows with it.
     # The bias goes first, so that it is a constant column that gives way.
     ridges = jnp.array([8, 32], size.dtype)[:, None, None] * jitter(size.dtype) * identity
-    pivots = jnp.diagonal(jax.vmap(cholesky)(jnp.roll(matrix, 1, (0, 1)) + ridges), 0, 1, 2) ** 2
+    pivots = jnp.diagonal(jax.lax.map(cholesky, jnp.roll(matrix, 1, (0, 1)) + ridges), 0, 1, 2) ** 2
     dependent = jnp.roll(pivots[1] > 2 * pivots[0], -1)
 
     basic = jnp.where(dependent | dependent[:, None], identity, matrix)

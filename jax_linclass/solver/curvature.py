@@ -1,5 +1,6 @@
 """Measuring as much of the loss's Hessian as the plan keeps. Penalties are added later."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -35,7 +36,9 @@ class Diagonal(NamedTuple):
     spread: Float[Array, "lines d+1"]
     basis: Float[Array, "d+1 d+1"] | None  # of the scaled columns
     groups: Groups | None
-    reach: Float[Array, "d+1"] | None  # under L1, the typical size of a column's non-zero values
+    reach: (
+        Float[Array, "d+1"] | None
+    )  # under L1, the typical size of each scaled column where it is not zero
 
 
 Curvature = Matrices | Diagonal
@@ -105,11 +108,11 @@ def _block_matrices(
     block: Block, logits: Logits, scale: Scale, groups: Groups | None, plan: Plan
 ) -> Array:
     z = logits(block)
-    if plan.kind == "full":
-        return gram.over_block(gram.kronecker_gram, block, scale, row_hessians(z) * block.weight)[
-            None
-        ]
-    return gram.over_block(gram.grams, block, scale, _curvature_along(z, groups) * block.weight)
+    full = plan.kind == "full"
+    product = partial(gram.kronecker_gram if full else gram.grams, lanes=plan.lanes)
+    h = row_hessians(z) if full else _curvature_along(z, groups)
+    matrices = gram.over_block(product, block, scale, h * block.weight)
+    return matrices[None] if full else matrices
 
 
 def _sampled_matrices(
@@ -149,7 +152,9 @@ def _sampled_matrices(
     return jax.lax.scan(next_block, start, values)[1]
 
 
-def _measure_diagonal(rows: Rows, problem: Problem, logits: Logits, groups: Groups | None) -> Diagonal:
+def _measure_diagonal(
+    rows: Rows, problem: Problem, logits: Logits, groups: Groups | None
+) -> Diagonal:
     basis, scale, weight = None, problem.scale, problem.total_weight
     if problem.plan.kind == "rotated":
         basis = _shared_basis(rows.reduce(_block_mean_gram, logits, scale, grain="block"), problem)
@@ -163,7 +168,7 @@ def _measure_diagonal(rows: Rows, problem: Problem, logits: Logits, groups: Grou
         basis = jnp.pad(basis, (0, 1)).at[-1, -1].set(1)
     reach = None
     if problem.plan.has_l1:
-        reach = scale * jnp.append(rows.reduce(_block_squares, scale, grain="block") / problem.n_rows, 1)
+        reach = jnp.append(rows.reduce(_block_squares, scale, grain="block") / problem.n_rows, 1)
     return Diagonal(scale, mean, spread / weight, basis, groups, reach)
 
 
@@ -171,7 +176,9 @@ def _block_squares(block: Block, scale: Scale) -> Float[Array, "d"]:
     return ((block.weight > 0).astype(scale.dtype)[None] @ (block.x * (1 / scale[:-1])) ** 2)[0]
 
 
-def _block_moments(block: Block, logits: Logits, scale: Scale, basis: Array | None, groups: Groups | None) -> tuple:
+def _block_moments(
+    block: Block, logits: Logits, scale: Scale, basis: Array | None, groups: Groups | None
+) -> tuple:
     h = _curvature_along(logits(block), groups) * block.weight
     x = block.x * (1 / scale[:-1])
     x = x if basis is None else x @ basis

@@ -119,10 +119,11 @@ class Fitter:
 
     def rows(self, dtype: np.dtype, weights: Any = None) -> Rows:
         rows = self.data.rows(dtype)
-        if weights is None:
-            return rows
+        return rows if weights is None else self.reweighted(rows, weights)
+
+    def reweighted(self, rows: Rows, weights: Any) -> Resident:
         assert isinstance(rows, Resident)
-        weights = staging.pad(weights, self.data.block_shape(), dtype)
+        weights = staging.pad(weights, self.data.block_shape(), rows.blocks.weight.dtype)
         blocks = rows.blocks._replace(weight=devices.share_out(weights, self.data.mesh))
         return replace(rows, blocks=blocks)
 
@@ -230,6 +231,7 @@ def open_fitter(
     others: Any,
     *,
     resident: bool = False,
+    exact: bool = False,
     bias: bool = True,
     mesh: Mesh | None = None,
     **settings: Any,
@@ -240,7 +242,7 @@ def open_fitter(
     if resident and streams.is_mapped(batch.x):
         batch = batch._replace(x=np.asarray(batch.x))
     traced = is_traced(None if batch.y is None else batch, others, settings)
-    return Fitter(open_dataset(batch, n_classes, mesh, bias, traced), bool(bias), **settings)
+    return Fitter(open_dataset(batch, n_classes, mesh, bias, traced, exact), bool(bias), **settings)
 
 
 def limited(request: Request, max_iter: int) -> Request:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jax_linclass.data.rows import Block, dense_rows, fold
+from jax_linclass.data.rows import Block, dense_rows, each, fold
 from jax_linclass.data.sparse import SparseMatrix
 
 Scale = Float[Array, "d+1"]
@@ -24,26 +25,28 @@ def gram(rows: Design, h: Float[Array, "m"]) -> Float[Array, "d+1 d+1"]:
     return jax.lax.optimization_barrier(rows.T * h) @ rows  # the faster kernel needs this layout
 
 
-def grams(rows: Design, h: Float[Array, "J m"]) -> Float[Array, "J d+1 d+1"]:
-    """One for each line of weights."""
+def grams(rows: Design, h: Float[Array, "J m"], lanes: bool = False) -> Float[Array, "J d+1 d+1"]:
+    """One for each line of weights. Many lines, or `lanes` of a vmap, share the rows' products."""
     m, order = rows.shape
-    if order <= len(h) and m * order**2 <= PIECE_ENTRIES:
+    if (lanes or order <= len(h)) and m * order**2 <= PIECE_ENTRIES:
         return (h @ (rows[:, :, None] * rows[:, None]).reshape(m, -1)).reshape(-1, order, order)
-    if h.size * order <= PIECE_ENTRIES // 8:
+    if len(h) > 1 and h.size * order <= PIECE_ENTRIES // 8:
         weighted = (h[:, None, :] * rows.T).reshape(-1, m)
         return (weighted @ rows).reshape(-1, order, order)
-    return jax.lax.map(lambda line: gram(rows, line), h)
+    return each(lambda line: gram(rows, line), h)
 
 
-def kronecker_gram(rows: Design, h: Float[Array, "k k m"]) -> Float[Array, "k*(d+1) k*(d+1)"]:
+def kronecker_gram(
+    rows: Design, h: Float[Array, "k k m"], lanes: bool = False
+) -> Float[Array, "k*(d+1) k*(d+1)"]:
     """sum_i h_i (x) x_i x_i', for symmetric h_i, in the order of `theta.ravel()`."""
     k, order = len(h), rows.shape[1]
     if k == 1:
-        return gram(rows, h[0, 0])
-    pairs = [(a, c) for a in range(k) for c in range(a + 1)]
-    place = [[max(a, c) * (max(a, c) + 1) // 2 + min(a, c) for c in range(k)] for a in range(k)]
-    lower = grams(rows, h[tuple(jnp.array(pairs).T)])
-    return lower[jnp.array(place)].transpose(0, 2, 1, 3).reshape(k * order, k * order)
+        return grams(rows, h[0], lanes)[0]
+    pairs = np.tril_indices(k)
+    place = np.zeros((k, k), np.int32)
+    place[pairs] = place[pairs[::-1]] = np.arange(len(pairs[0]))
+    return grams(rows, h[pairs], lanes)[place].transpose(0, 2, 1, 3).reshape(k * order, k * order)
 
 
 def over_block(product: Callable, block: Block, scale: Scale, h: Float[Array, "*J rows"]) -> Array:

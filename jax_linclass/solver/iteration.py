@@ -12,13 +12,14 @@ from jax_linclass.core.losses import Scalar
 from jax_linclass.data.rows import Rows
 from jax_linclass.data.tracing import while_loop
 from jax_linclass.solver.curvature import Curvature, measure, prepared
-from jax_linclass.solver.lasso import Move, lasso_step
+from jax_linclass.solver.lasso import lasso_step
 from jax_linclass.solver.line_search import Point, Search, search, slope
 from jax_linclass.solver.memory import Memory, empty_memory, forget, newton_step, remember
 from jax_linclass.solver.preconditioner import Preconditioner, invert
 from jax_linclass.solver.problem import Problem, Theta, logits_at
 
 GAINS_KEPT = 64
+HIDDEN = 1e4  # times the promise
 
 Flag = Bool[Array, ""]
 Report = Callable[[int, float, float], None]  # iteration, objective, gap
@@ -68,12 +69,12 @@ def minimise(
         model = curvature if preconditioner is None else preconditioner
 
         def iterate(current: Round) -> Round:
-            current, move = _propose(problem, model, limits, current)
+            current, step = _propose(problem, model, limits, current)
             state = current.state
             if report is not None and state.n_iter >= 0:
                 report(int(state.n_iter), float(state.point.objective), float(state.gap))
-            found = search(rows, problem, state.point, move, ~state.finished)
-            return _advance(problem, limits, current, move, found)
+            found = search(rows, problem, state.point, step, ~state.finished)
+            return _advance(problem, limits, current, step, found)
 
         if preconditioner is not None:
             state = state._replace(unresolved=preconditioner.unresolved)
@@ -137,24 +138,27 @@ def _estimate_gap(problem: Problem, state: State, promise: Scalar) -> Scalar:
         gap = 4 * jnp.maximum(promise, jnp.sqrt(promise) * jnp.sqrt(recent))
     else:
         gap = 2 * (promise + recent)
+    if problem.plan.kind == "diagonal" and not problem.plan.has_l1:
+        # A diagonal is blind to near-collinear columns. Only the penalty limits what they hide.
+        slope = state.point.gradient[:, :-1]
+        bound = jnp.sum(jnp.where(slope == 0, 0, slope * slope / problem.l2[:-1])) / 2
+        gap = jnp.maximum(gap, jnp.minimum(bound, HIDDEN * promise))
     return jnp.where(state.n_iter < 3, jnp.maximum(gap, 100 * promise), gap)
 
 
 @partial(jax.jit, inline=True)
 def _propose(
     problem: Problem, model: Curvature | Preconditioner, limits: Limits, current: Round
-) -> tuple[Round, Move]:
+) -> tuple[Round, Theta]:
     """The next step, and whether it is worth taking."""
     state = current.state
     theta, objective, gradient = state.point
     started, settled = state.n_iter >= 0, jnp.array(True)
     if isinstance(model, Preconditioner):
         step, stretch = newton_step(state.memory, model, gradient)
-        move = Move(step)
     else:
-        move, stretch = lasso_step(problem, model, state.memory, state.stretch, theta, gradient)
-        move = move._replace(step=jnp.where(started, move.step, 0))
-        step = move.taken(theta)
+        step, stretch = lasso_step(problem, model, state.memory, state.stretch, theta, gradient)
+        step = jnp.where(started, step, 0)
         settled = ~state.shortened | ~((theta != 0) & (theta + step == 0)).any()
     promise = jnp.abs(slope(problem, theta, gradient, step)) / 2
     gap = _estimate_gap(problem, state, promise)
@@ -169,14 +173,14 @@ def _propose(
         converged=converged,
         finished=finished | (state.n_iter >= limits.max_iter),
     )
-    return current._replace(state=state), move
+    return current._replace(state=state), step
 
 
 @partial(jax.jit, inline=True)
-def _advance(problem: Problem, limits: Limits, current: Round, move: Move, found: Search) -> Round:
+def _advance(problem: Problem, limits: Limits, current: Round, step: Theta, found: Search) -> Round:
     state, moved = current.state, found.accepted
     point = jax.tree.map(partial(jnp.where, moved), found.point, state.point)
-    step = jnp.where(moved, move.taken(state.point.theta, found.length), 0)
+    step = jnp.where(moved, found.length * step, 0)
     memory = remember(state.memory, step, point.gradient - state.point.gradient)
     fresh = (current.n_steps <= 0) & ~state.memory.inverse.any()
     state = state._replace(
@@ -195,6 +199,8 @@ def _advance(problem: Problem, limits: Limits, current: Round, move: Move, found
 def _worth_measuring(problem: Problem, limits: Limits, current: Round) -> Flag:
     """Whether the curvature may have changed, and more passes remain than measuring costs."""
     state, cost = current.state, problem.plan.rebuild_cost
+    if problem.plan.lanes:  # a lane that measured out of step would hold up all the others
+        return current.n_steps >= cost
     earlier = state.n_iter - current.n_steps
     changed = current.gained > 3e-3 * state.point.objective
     soon = jnp.clip(1.5 * earlier, cost / 5, cost / 2)

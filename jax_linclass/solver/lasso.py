@@ -4,12 +4,10 @@ Minimising the quadratic model plus the penalty says which weights are zero and 
 rest have. With the signs fixed the objective is smooth, and L-BFGS improves the step.
 """
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
-from jaxtyping import Array, Bool
+from jaxtyping import Array
 
 from jax_linclass.core.losses import Scalar
 from jax_linclass.data.rows import each
@@ -26,19 +24,6 @@ MAX_FACE_STEPS = 12
 TRUSTED_MOVE = 2.0
 
 
-class Move(NamedTuple):
-    """A direction, along which the weights in `stops` go no further than zero."""
-
-    step: Theta
-    stops: Bool[Array, "k d+1"] | None = None
-
-    def taken(self, theta: Theta, length: Scalar | float = 1.0) -> Theta:
-        step = length * self.step
-        if self.stops is None:
-            return step
-        return jnp.where(self.stops & (theta * (theta + step) < 0), -theta, step)
-
-
 def l1_change(problem: Problem, theta: Theta, step: Theta) -> Scalar:
     return (_growth(theta, step) @ problem.l1).sum()
 
@@ -50,38 +35,37 @@ def lasso_step(
     stretch: Scalar,
     theta: Theta,
     gradient: Theta,
-) -> tuple[Move, Scalar]:
+) -> tuple[Theta, Scalar]:
     """A descent step that ends on exact zeros, and the new stretch of the preconditioner."""
-    scaled = problem, theta, stretch * gradient, stretch * problem.l1
     if isinstance(curvature, Diagonal):
         curvature = _trusted(curvature, problem, gradient)
-        plain, pull = _diagonal_minimum(curvature, *scaled)
-    else:
-        plain, pull = _matrix_minimum(curvature, *scaled)
+    minimise = _diagonal_minimum if isinstance(curvature, Diagonal) else _matrix_minimum
+    plain, pull = minimise(curvature, problem, theta, stretch * gradient, stretch * problem.l1)
     sign, smooth = jnp.sign(theta + plain), problem.l1 == 0
     face = problem.free & (smooth | (sign != 0))
 
     on_face = preconditioner.invert(curvature, problem._replace(free=face))
     slope = jnp.where(face, gradient + problem.l1 * sign + pull / stretch, 0)
     step, new_stretch = newton_step(memory, on_face, slope)
-    wrong_side = face & ~smooth & ((theta + step) * sign < 0)
-    leaving = ~face | (wrong_side & (theta * sign <= 0))
-    move = Move(jnp.where(leaving, jnp.where(problem.free, -theta, 0), step), wrong_side)
+    kept = face & (smooth | ((theta + step) * sign > 0))
+    step = jnp.where(kept, step, jnp.where(problem.free, -theta, 0))
 
     def gain(step: Theta) -> Scalar:
         return -dot(gradient, step) - l1_change(problem, theta, step)
 
     # Cutting a step off at zero spoils it if the other weights relied on the part that was cut.
-    cut = wrong_side.any() & (problem.plan.kind == "full")
-    improved = memory.inverse.any() & ~cut & (gain(move.taken(theta)) > gain(plain) / 2)
-    step = jnp.where(improved, move.step, centre(problem, plain))
-    return Move(step, improved & wrong_side), new_stretch
+    cut = (face & ~kept).any() & (problem.plan.kind == "full")
+    improved = memory.inverse.any() & ~cut & (gain(step) > gain(plain) / 2)
+    return jnp.where(improved, step, centre(problem, plain)), new_stretch
 
 
 def _trusted(curvature: Diagonal, problem: Problem, gradient: Theta) -> Diagonal:
     """Curvature enough that no weight moves a logit very far. A rare column may have none left."""
-    least = jnp.maximum(jnp.abs(gradient), problem.l1) / curvature.scale * (curvature.reach / curvature.scale) / TRUSTED_MOVE
-    return curvature._replace(spread=jnp.maximum(curvature.spread, least))
+    assert curvature.reach is not None
+    pull = jnp.maximum(jnp.abs(gradient), problem.l1) / curvature.scale
+    return curvature._replace(
+        spread=jnp.maximum(curvature.spread, pull * curvature.reach / TRUSTED_MOVE)
+    )
 
 
 def _growth(v: Array, step: Array) -> Array:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Int
 from jax_linclass.core.losses import Scalar
 from jax_linclass.data.rows import Rows
 from jax_linclass.data.tracing import while_loop
-from jax_linclass.solver.lasso import Move, l1_change
+from jax_linclass.solver.lasso import l1_change
 from jax_linclass.solver.problem import Problem, Theta, dot, evaluate
 
 MAX_TRIES = 30
@@ -35,12 +35,11 @@ def slope(problem: Problem, theta: Theta, gradient: Theta, step: Theta) -> Scala
     return dot(gradient, step) + (l1_change(problem, theta, step) if problem.plan.has_l1 else 0)
 
 
-def search(rows: Rows, problem: Problem, start: Point, move: Move, wanted: Array) -> Search:
+def search(rows: Rows, problem: Problem, start: Point, step: Theta, wanted: Array) -> Search:
     """Make no pass at all unless `wanted`."""
 
     def attempt(state: Search) -> Search:
-        step = move.taken(start.theta, state.length)
-        theta = start.theta + step
+        theta = start.theta + state.length * step
         return _judge(problem, start, step, state, Point(theta, *evaluate(rows, problem, theta)))
 
     one = jnp.ones_like(start.objective)
@@ -50,13 +49,14 @@ def search(rows: Rows, problem: Problem, start: Point, move: Move, wanted: Array
 
 @partial(jax.jit, inline=True)
 def _judge(problem: Problem, start: Point, step: Theta, state: Search, trial: Point) -> Search:
+    step = state.length * step
     before = slope(problem, start.theta, start.gradient, step)
     after = slope(problem, start.theta, trial.gradient, step)
     rise = trial.objective - start.objective
     rounding = 16 * jnp.finfo(step.dtype).eps * (start.objective + 0.1)
     accepted = jnp.isfinite(trial.objective + after) & (
         (rise < 1e-4 * before - rounding)
-        | ((after <= 0) & (before <= 0))  # by convexity, the objective fell all the way
+        | (after <= 0)  # by convexity, the objective fell all the way
         | ((rise <= rounding) & (after < -0.9 * before))
     )
     parabola = jnp.where(

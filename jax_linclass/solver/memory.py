@@ -49,13 +49,18 @@ def remember(memory: Memory, step: Theta, change: Theta) -> Memory:
     return Memory(steps, changes, inverse, jnp.where(here, bend, memory.bends), slot)
 
 
-def newton_step(memory: Memory, preconditioner: Preconditioner, gradient: Theta) -> tuple[Theta, Scalar]:
+def newton_step(
+    memory: Memory, preconditioner: Preconditioner, gradient: Theta
+) -> tuple[Theta, Scalar]:
     """The step, and the factor by which the newest pair says the preconditioner must be stretched."""
     steps, changes, inverse, bends, newest = memory
     alpha = inverse @ (steps @ gradient.ravel())
     rest = gradient - (alpha @ changes).reshape(gradient.shape)
     change = changes[newest].reshape(gradient.shape)
-    solved, shrink = preconditioner.solve(rest), inverse[newest, newest] * preconditioner.size(change)
+    solved, shrink = (
+        preconditioner.solve(rest),
+        inverse[newest, newest] * preconditioner.size(change),
+    )
     stretch = jnp.where(shrink > 0, 1 / shrink, 1)
     beta = (bends * alpha - stretch * (changes @ solved.ravel())) @ inverse
     return -stretch * solved - (beta @ steps).reshape(gradient.shape), stretch

@@ -32,6 +32,7 @@ class Plan:
     sample_rows: int | None = None  # per device or chunk; None is all of them
     n_groups: int = 0  # blocks added for groups of classes that move together
     rebuild_cost: int = 1  # in passes over the data
+    lanes: bool = False  # whether many weightings of the same rows are solved side by side
 
 
 class _Option(NamedTuple):

@@ -56,7 +56,9 @@ class Preconditioner(NamedTuple):
 
     def solve(self, v: Theta) -> Theta:
         k, lines = len(v), self.parts.solve(self._lines(centre(self.problem, v)))
-        return centre(self.problem, lines if self.groups is None else lines[:k] + self.groups.T @ lines[k:])
+        return centre(
+            self.problem, lines if self.groups is None else lines[:k] + self.groups.T @ lines[k:]
+        )
 
     def size(self, v: Theta) -> Scalar:
         """v . solve(v) for a centred v, at half the cost."""
@@ -70,7 +72,9 @@ class Preconditioner(NamedTuple):
 @partial(jax.jit, inline=True)
 def invert(curvature: Curvature, problem: Problem) -> Preconditioner:
     if isinstance(curvature, Diagonal):
-        return Preconditioner(scaling(curvature, problem), curvature.groups, problem, jnp.array(False))
+        return Preconditioner(
+            scaling(curvature, problem), curvature.groups, problem, jnp.array(False)
+        )
 
     def one_matrix(parts: tuple) -> tuple[Square, Array]:
         matrix, unit = unit_diagonal(*parts, problem)  # type: ignore[call-arg]

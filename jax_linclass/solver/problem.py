@@ -63,18 +63,24 @@ def pull_back(slopes: PerRow, block: Block) -> Theta:
     return jnp.concatenate([slopes @ block.x, slopes.sum(axis=1, keepdims=True)], axis=1)
 
 
-def describe(rows: Rows, plan: Plan, l2: Float[Array, "d+1"], l1: Float[Array, "d+1"]) -> Problem:
-    """One pass for the totals, the columns' sizes and any invalid value."""
+def describe(
+    rows: Rows,
+    plan: Plan,
+    l2: Float[Array, "d+1"],
+    l1: Float[Array, "d+1"],
+    scale: Array | None = None,
+) -> Problem:
+    """One pass for the totals, the columns' sizes unless they are known, and any invalid value."""
     class_weight, n_rows, size = rows.reduce(_block_totals, plan, grain="block")
     total = class_weight.sum()
     prior = class_weight / total
-    scale = jax.lax.stop_gradient(jnp.append(size / n_rows, 1))
+    if scale is None:
+        scale = jax.lax.stop_gradient(jnp.append(size / n_rows, 1))
+        scale = jnp.where(scale == 0, 1, scale)
     finite = jnp.isfinite(scale + l2 + l1) & (l2 >= 0) & (l1 >= 0)
     valid = finite.all() & jnp.isfinite(prior.sum())
     movable = (jnp.arange(len(l2)) < len(l2) - 1) | plan.bias
-    problem = Problem(
-        plan, l2, l1, total, n_rows, prior, jnp.where(scale > 0, scale, 1), movable, valid
-    )
+    problem = Problem(plan, l2, l1, total, n_rows, prior, scale, movable, valid)
     return problem._replace(free=problem.present & movable)
 
 

@@ -55,7 +55,7 @@ def solve(
 ) -> Solution:
     """Everything but the search for separation, which most fits need not even compile."""
     plan = request.plan
-    problem = describe(rows, plan, request.l2, request.l1)
+    problem = describe(rows, plan, request.l2, request.l1, curvature and curvature.scale)
     theta = starting_point(problem, request.guess)
     redundancy = None
     if plan.unpenalised and theta.shape[1] <= MAX_MATRIX_ORDER:
@@ -108,7 +108,8 @@ def solve_and_certify(rows: Rows, request: Request, curvature: Curvature | None 
 def solve_differentiably(rows: Resident, request: Request) -> Solution:
     solution = solve_and_certify(*jax.lax.stop_gradient((rows, request)))
     problem = describe(rows, request.plan, request.l2, request.l1)
-    theta = follow_optimum(solution.theta, rows, problem._replace(free=solution.problem.free))
+    theta = jnp.where(solution.status == Status.SEPARATED, 0, solution.theta)
+    theta = follow_optimum(theta, rows, problem._replace(free=solution.problem.free))
     return solution._replace(theta=theta, objective=evaluate(rows, problem, theta)[0])
 
 

@@ -47,7 +47,12 @@ def test_from_a_file_to_predictions_and_plots(command):
 def test_names_stay_text_in_the_terminal(command):
     table = edited("kind", lambda name: f"[/bold]{name}\x1b]0;x\x07")
     Path("t.csv").write_text(text(table), encoding="utf-8")
-    for line in ("train t.csv --target kind --out m", "evaluate m t.csv", "inspect m", "predict m t.csv"):
+    for line in (
+        "train t.csv --target kind --out m",
+        "evaluate m t.csv",
+        "inspect m",
+        "predict m t.csv",
+    ):
         out = command(line).out
         assert "[/bold]cat" in out and "\x1b" not in out
 

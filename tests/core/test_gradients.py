@@ -21,8 +21,12 @@ def test_loss_and_gradient_match_numpy(seed, k, soft):
     x, y = oracle.draw(n_classes, seed)
     y = rng.dirichlet(np.ones(n_classes), len(x)) if soft else y
     params, weight, l2 = random_params(rng, k), rng.random(len(x)), rng.random(4)
-    assert lc.loss(params, x, y, l2, weight) == pytest.approx(oracle.objective(params, x, y, l2, 0, weight), rel=1e-12)
-    oracle.assert_close(lc.grad(params, x, y, l2, weight), oracle.gradient(params, x, y, l2, weight), 1e-12)
+    assert lc.loss(params, x, y, l2, weight) == pytest.approx(
+        oracle.objective(params, x, y, l2, 0, weight), rel=1e-12
+    )
+    oracle.assert_close(
+        lc.grad(params, x, y, l2, weight), oracle.gradient(params, x, y, l2, weight), 1e-12
+    )
 
 
 @pytest.mark.parametrize("k", [1, 3])
@@ -48,7 +52,9 @@ def test_huge_and_zero_logits(k):
     assert lc.loss(params, x, y) == pytest.approx(1e6 if k == 1 else 1.5e6)
     assert np.isfinite(ravel_pytree(lc.grad(params, x, y))[0]).all()
     zero = lc.init_params(1, max(k, 2))
-    oracle.assert_close(jax.grad(lc.loss)(zero, x / 1e6, y), oracle.gradient(zero, np.array(x / 1e6), y), 1e-6)
+    oracle.assert_close(
+        jax.grad(lc.loss)(zero, x / 1e6, y), oracle.gradient(zero, np.array(x / 1e6), y), 1e-6
+    )
 
 
 def test_vmap_over_rows_and_penalties():
@@ -60,7 +66,9 @@ def test_vmap_over_rows_and_penalties():
     assert values[1] - values[0] == pytest.approx(np.sum(params.w**2), rel=1e-5)
 
 
-@pytest.mark.parametrize(("n_classes", "dtype"), [(2, np.float32), (3, np.float32), (3, np.float64)])
+@pytest.mark.parametrize(
+    ("n_classes", "dtype"), [(2, np.float32), (3, np.float32), (3, np.float64)]
+)
 def test_check_catches_one_percent_and_is_quiet_at_the_optimum(n_classes, dtype):
     x, y = oracle.draw(n_classes)
     x = (x * [1, 1e3, 1e-3, 1]).astype(dtype)
@@ -82,7 +90,9 @@ def test_hand_gradient_owes_nothing_to_autodiff(monkeypatch):
         monkeypatch.setattr(jax, name, None)
     x, y = oracle.draw(3, n=7)
     params = lc.init_params(4, 3)
-    oracle.assert_close(gradients.grad.__wrapped__(params, x, y), oracle.gradient(params, x, y), 1e-6)
+    oracle.assert_close(
+        gradients.grad.__wrapped__(params, x, y), oracle.gradient(params, x, y), 1e-6
+    )
 
 
 @pytest.mark.parametrize(("n", "d", "k"), [(9001, 300, 3), (70_001, 40, 1)])
@@ -91,7 +101,9 @@ def test_gradient_in_blocks_counts_every_row_once(n, d, k):
     x, y = oracle.draw(max(k, 2), n=n, d=d)
     params = random_params(rng, k, d)
     for weight in (None, rng.random(n)):
-        oracle.assert_close(lc.grad(params, x, y, 0.1, weight), oracle.gradient(params, x, y, 0.1, weight), 1e-12)
+        oracle.assert_close(
+            lc.grad(params, x, y, 0.1, weight), oracle.gradient(params, x, y, 0.1, weight), 1e-12
+        )
 
 
 @pytest.mark.parametrize("label", [-1, 3, 0.5, 2**32])

@@ -15,7 +15,9 @@ LOGISTIC = lc.Params(jnp.array([[1.0], [-2.0]]), jnp.array([0.5]))
 def test_literal_values(wrap):
     x = jnp.array([[1.0, 0.75], [np.log(3) - 0.5, 0.0], [0.0, 1.0]])
     oracle.assert_close(wrap(lc.logits)(LOGISTIC, x), np.array([[0], [np.log(3)], [-1.5]]), 1e-6)
-    oracle.assert_close(wrap(lc.predict_proba)(LOGISTIC, x)[:2], np.array([[0.5, 0.5], [0.25, 0.75]]), 1e-6)
+    oracle.assert_close(
+        wrap(lc.predict_proba)(LOGISTIC, x)[:2], np.array([[0.5, 0.5], [0.25, 0.75]]), 1e-6
+    )
     assert wrap(lc.predict)(LOGISTIC, x).tolist() == [1, 1, 0]
 
 
@@ -46,7 +48,11 @@ def test_sparse_rows_predict_like_dense_ones():
 
 @pytest.mark.parametrize(
     ("x", "message"),
-    [([[1, 2], [3, np.nan]], "NaN at row 1, column 1"), ([[np.inf, 0]], "infinity"), ([[1, 2, 3]], "3 features")],
+    [
+        ([[1, 2], [3, np.nan]], "NaN at row 1, column 1"),
+        ([[np.inf, 0]], "infinity"),
+        ([[1, 2, 3]], "3 features"),
+    ],
 )
 def test_bad_rows_are_named(x, message):
     for fn in (lc.logits, lc.predict_proba, lc.predict):

@@ -10,7 +10,13 @@ import jax_linclass as lc
 if __name__ == "__main__":
     port, folder, number = sys.argv[1:]
     address = f"127.0.0.1:{port}"
-    jax.distributed.initialize(address, 2, int(number), coordinator_bind_address=address, cluster_detection_method="deactivate")
+    jax.distributed.initialize(
+        address,
+        2,
+        int(number),
+        coordinator_bind_address=address,
+        cluster_detection_method="deactivate",
+    )
     from tests.data.test_devices import X, Y, train  # it starts JAX, so it must come second
 
     mesh = jax.sharding.Mesh(np.array(jax.devices()), ("data",))

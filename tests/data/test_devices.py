@@ -40,14 +40,18 @@ def test_fit_on_a_mesh(mesh):
     for x in (X, sparse.csr_array(X)):
         oracle.assert_close(lc.fit(x, Y, 0.01, mesh=mesh).params, expected)
     spread = jax.device_put(X[:200], NamedSharding(mesh, PartitionSpec("data")))
-    oracle.assert_close(lc.fit(spread, Y[:200], 0.01).params, oracle.newton(X[:200], Y[:200], 0.01), 1e-5)
+    oracle.assert_close(
+        lc.fit(spread, Y[:200], 0.01).params, oracle.newton(X[:200], Y[:200], 0.01), 1e-5
+    )
 
 
 def test_many_fits_on_a_mesh(mesh):
     weights = np.random.default_rng(0).random((2, 203))
     fits = lc.fit_many(X, Y, weights, 0.01, mesh=mesh)
     oracle.assert_close(fits.params.w[1], oracle.newton(X, Y, 0.01, weights[1])[0], 1e-4)
-    scores = [lc.cross_validate(KEY, X, Y, [1, 0.01], folds=2, mesh=m).log_loss for m in (mesh, None)]
+    scores = [
+        lc.cross_validate(KEY, X, Y, [1, 0.01], folds=2, mesh=m).log_loss for m in (mesh, None)
+    ]
     oracle.assert_close(*scores)
 
 
@@ -66,10 +70,15 @@ def test_only_parameter_sized_values_cross_devices(mesh):
     state = lc.init_state(lc.init_params(4, 3), SGD)
     programs = [
         jax.jit(solve).lower(fitter.rows(x.dtype), request),
-        sharded.train.lower(KEY, state, shards, len(y), fitter.data.mesh, 1, 10_000, SGD, True, lc.grad, "highest"),
+        sharded.train.lower(
+            KEY, state, shards, len(y), fitter.data.mesh, 1, 10_000, SGD, True, lc.grad, "highest"
+        ),
     ]
     for program in programs:
-        crossing = re.findall(r"= (.*?) (all-[a-z-]+|collective-[a-z-]+|reduce-scatter)\(", program.compile().as_text())
+        crossing = re.findall(
+            r"= (.*?) (all-[a-z-]+|collective-[a-z-]+|reduce-scatter)\(",
+            program.compile().as_text(),
+        )
         shapes = [shape for types, _ in crossing for shape in re.findall(r"\[([\d,]+)\]", types)]
         assert {name for _, name in crossing} == {"all-reduce"}
         assert max(np.prod([*map(int, shape.split(","))]) for shape in shapes) <= 15**2

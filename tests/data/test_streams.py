@@ -36,14 +36,21 @@ def test_streams_reach_the_optimum(mapped):
 
     least = oracle.objective(oracle.newton(X, Y, 0.01), X, Y, 0.01)
     for data in [(mapped, Y), (source(),), (refilled,), (source(sparse.csr_array(X)),)]:
-        assert oracle.objective(lc.fit(*data, l2=0.01).params, X, Y, 0.01) == pytest.approx(least, rel=1e-7)
+        assert oracle.objective(lc.fit(*data, l2=0.01).params, X, Y, 0.01) == pytest.approx(
+            least, rel=1e-7
+        )
 
 
 def test_rows_sorted_by_class_train_as_well_as_shuffled_ones(mapped):
     sgd = optax.sgd(0.1)
-    state, least = lc.init_state(lc.init_params(4, 3), sgd), oracle.objective(oracle.newton(X, Y), X, Y)
+    state, least = (
+        lc.init_state(lc.init_params(4, 3), sgd),
+        oracle.objective(oracle.newton(X, Y), X, Y),
+    )
     for data in [(mapped, Y), (source(),)]:
-        end, history = lc.train(jax.random.key(0), state, *data, optimizer=sgd, epochs=6, batch_size=20)
+        end, history = lc.train(
+            jax.random.key(0), state, *data, optimizer=sgd, epochs=6, batch_size=20
+        )
         assert history.step[-1] == 300 and oracle.objective(end.params, X, Y) < 1.01 * least
 
 

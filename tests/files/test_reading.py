@@ -86,7 +86,13 @@ def test_a_stray_word_is_announced_and_the_column_stays_numeric(write):
 
 @pytest.mark.parametrize(
     ("cell", "decimal", "value"),
-    [("1.234,5", "comma", 1234.5), ("(12)", "point", -12), ("\u22121e3", "point", -1000), ("$1,000", "point", 1000), ("1\xa0234,5-", "comma", -1234.5)],
+    [
+        ("1.234,5", "comma", 1234.5),
+        ("(12)", "point", -12),
+        ("\u22121e3", "point", -1000),
+        ("$1,000", "point", 1000),
+        ("1\xa0234,5-", "comma", -1234.5),
+    ],
 )
 def test_numbers(cell, decimal, value):
     assert parse_number(cell, decimal) == value
@@ -100,11 +106,15 @@ def test_dates():
 
 def test_libsvm_takes_its_base_and_width_from_the_model(write):
     x, y = oracle.draw()
-    lines = [f"{2 * c - 1:+d} " + " ".join(f"{j}:{v}" for j, v in enumerate(row)) for row, c in zip(x, y)]
+    lines = [
+        f"{2 * c - 1:+d} " + " ".join(f"{j}:{v}" for j, v in enumerate(row)) for row, c in zip(x, y)
+    ]
     model, notes = files.train(write("\n".join(lines), "data")).model, []
     labels, p = files.predict(model, write("1 2:1.5 9:4\n-1\n", "data.t"), notify=notes.append)
     values = files.inspect(model).values
-    oracle.assert_close(p, oracle.proba((values[1:], values[0]), np.array([[0, 0, 1.5, 0], [0] * 4])))
+    oracle.assert_close(
+        p, oracle.proba((values[1:], values[0]), np.array([[0, 0, 1.5, 0], [0] * 4]))
+    )
     assert set(labels) <= {"-1", "1"} and "1 unseen" in notes[0]
 
 

@@ -52,11 +52,17 @@ def test_coefficients_and_errors_in_the_users_units_match_statsmodels(write):
 
 def test_evaluation_matches_scikit_learn(clean, write):
     path = write(text())
-    found, (labels, p), true = files.evaluate(clean.model, path), files.predict(clean.model, path), [row[-1] for row in BODY]
+    found, (labels, p), true = (
+        files.evaluate(clean.model, path),
+        files.predict(clean.model, path),
+        [row[-1] for row in BODY],
+    )
     assert found.log_loss == pytest.approx(metrics.log_loss(true, p))
     assert (found.confusion == metrics.confusion_matrix(true, labels)).all()
     oracle.assert_close(found.per_class()["f1"], metrics.f1_score(true, labels, average=None))
-    assert found.per_class()["auc"].mean() == pytest.approx(metrics.roc_auc_score(true, p, multi_class="ovr"))
+    assert found.per_class()["auc"].mean() == pytest.approx(
+        metrics.roc_auc_score(true, p, multi_class="ovr")
+    )
     with pytest.raises(ValueError, match="'fox'"):
         files.evaluate(clean.model, write(text().replace(",dog", ",fox", 1)))
 
@@ -83,7 +89,15 @@ def test_labels_are_no_formulas_but_numbers_stay_numbers(write):
     assert {row[0] for row in body} == {"-1", "'=cmd|'/c x'!A1", '\'@a,"b"'}
 
 
-@pytest.mark.parametrize(("target", "message"), [("size", "continuous"), ("id", "continuous"), ("note", "150 different"), ("blank", "no values")])
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ("size", "continuous"),
+        ("id", "continuous"),
+        ("note", "150 different"),
+        ("blank", "no values"),
+    ],
+)
 def test_unlikely_targets_get_a_message(target, message, write):
     with pytest.raises(ValueError, match=message):
         files.train(write(text()), target)
@@ -94,7 +108,9 @@ def test_cross_validation_and_sgd(clean, write):
     chosen = files.train(path, "kind", files.Settings(cv="l1"))
     assert chosen.n_without_target == 2 and not chosen.model.params.w.all()
     assert files.inspect(chosen.model).standard_errors is None
-    descended = files.train(write(text()), "kind", files.Settings(descent=files.Descent(rate=1, epochs=300)))
+    descended = files.train(
+        write(text()), "kind", files.Settings(descent=files.Descent(rate=1, epochs=300))
+    )
     oracle.assert_close(descended.model.params, clean.model.params, 0.03)
 
 

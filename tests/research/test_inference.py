@@ -27,13 +27,20 @@ def test_anes96_matches_statsmodels(kind, cov_type):
     x, y = data.exog.to_numpy(), data.endog.to_numpy()
     peer = sm.MNLogit(np.where(y == 2, -1, y), sm.add_constant(x)).fit(disp=0, cov_type=cov_type)
     table = lc.summary(lc.fit(x, y), x, y, kind=kind, reference=2)
-    oracle.assert_close((table.coefficient, table.standard_error, table.aic), (peer.params, peer.bse, peer.aic), 1e-6)
+    oracle.assert_close(
+        (table.coefficient, table.standard_error, table.aic),
+        (peer.params, peer.bse, peer.aic),
+        1e-6,
+    )
 
 
 def test_weighted_penalised_softmax_equals_repeated_rows_and_a_numerical_hessian():
     x, y = oracle.draw(3, n=100)
     x, counts = x + [0, 0, 0, 50], np.arange(100) % 3
-    result, many = lc.fit(x, y, 0.1, sample_weight=counts), (x.repeat(counts, axis=0), y.repeat(counts))
+    result, many = (
+        lc.fit(x, y, 0.1, sample_weight=counts),
+        (x.repeat(counts, axis=0), y.repeat(counts)),
+    )
     for kind in ("classical", "sandwich"):
         oracle.assert_close(
             lc.standard_errors(result, sparse.csr_array(x), y, counts, kind=kind),
@@ -69,8 +76,14 @@ def test_influence_matches_real_refits(n_classes, l2):
     for row in [0, 1, *np.argsort(found.self_influence)[-3:]]:
         own = x[[row]], y[[row]]
         left_out = oracle.objective(oracle.newton(x, y, l2, np.arange(200) != row), *own)
-        assert found.loo_loss[row] - found.loss[row] == pytest.approx(left_out - found.loss[row], rel=0.03)
+        assert found.loo_loss[row] - found.loss[row] == pytest.approx(
+            left_out - found.loss[row], rel=0.03
+        )
         weight = 1 + 1e-4 * (np.arange(200) == row)
         heavier = oracle.objective(oracle.newton(x, y, l2 * 200 / weight.sum(), weight), *own)
-        assert found.self_influence[row] == pytest.approx((found.loss[row] - heavier) / 1e-4, rel=1e-3)
-    assert found.leverage.sum() == pytest.approx(lc.summary(lc.fit(x, y, l2), x, y).degrees_of_freedom)
+        assert found.self_influence[row] == pytest.approx(
+            (found.loss[row] - heavier) / 1e-4, rel=1e-3
+        )
+    assert found.leverage.sum() == pytest.approx(
+        lc.summary(lc.fit(x, y, l2), x, y).degrees_of_freedom
+    )

@@ -43,7 +43,9 @@ def test_cross_validation_equals_separate_fits():
         params = oracle.newton(X[~held], Y[~held], grid[point], weight[~held])
         hits = oracle.proba(params, X[held]).argmax(axis=1) == Y[held]
         assert scores.accuracy[fold, point] == pytest.approx(np.average(hits, weights=weight[held]))
-        assert scores.log_loss[fold, point] == pytest.approx(oracle.objective(params, X[held], Y[held], weight=weight[held]))
+        assert scores.log_loss[fold, point] == pytest.approx(
+            oracle.objective(params, X[held], Y[held], weight=weight[held])
+        )
     assert scores.best == 1
     oracle.assert_close(scores.fit.params, oracle.newton(X, Y, 0.01, weight))
 
@@ -66,7 +68,9 @@ def test_folds_are_stratified_or_keep_groups_whole():
 
 def test_lanes_fail_alone_and_keep_their_shape(monkeypatch):
     monkeypatch.setattr(lanes, "CPU_ENTRIES", 60_000)
-    weights = np.stack([np.arange(200) % 4, Y != 1, Y == 1, 0 * Y, np.arange(200) < 50]).astype(float)
+    weights = np.stack([np.arange(200) % 4, Y != 1, Y == 1, 0 * Y, np.arange(200) < 50]).astype(
+        float
+    )
     fits = lc.fit_many(X, Y, weights, l2=0.02)
     assert fits.status.tolist() == [0, 0, lc.Status.ONE_CLASS, lc.Status.INVALID_INPUT, 0]
     for i in (0, 4):

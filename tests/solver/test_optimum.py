@@ -142,7 +142,11 @@ def test_more_columns_than_rows():
 @pytest.mark.parametrize(("n_classes", "d"), [(2, 30), (4, 30), (3, 6000)])
 def test_l1_meets_the_optimality_conditions(n_classes, d):
     x = sparse.random_array((250, d), density=8 / d, rng=0, format="csr")
-    y = np.argmax(x @ np.random.default_rng(0).normal(size=(d, n_classes)) + oracle.draw(n=250, d=n_classes)[0], axis=1)
+    y = np.argmax(
+        x @ np.random.default_rng(0).normal(size=(d, n_classes))
+        + oracle.draw(n=250, d=n_classes)[0],
+        axis=1,
+    )
     x = x.toarray() if d < 100 else x
     for l2, l1 in [(0.0, 2e-3), (1e-3, 1e-3), (0.0, 10.0)]:
         result = lc.fit(x, y, l2, l1)
@@ -156,7 +160,13 @@ def test_every_storage_gives_the_same_answer():
     x, y = oracle.draw(3)
     x = np.where(x > 0, x, 0).astype(np.float32) + np.float32([0, 0, 0, 1e4])
     expected = oracle.proba(oracle.newton(x, y, 0.01), x)
-    for stored in (np.asfortranarray(x), jnp.asarray(x), x.tolist(), sparse.csc_matrix(x), BCOO.fromdense(x)):
+    for stored in (
+        np.asfortranarray(x),
+        jnp.asarray(x),
+        x.tolist(),
+        sparse.csc_matrix(x),
+        BCOO.fromdense(x),
+    ):
         oracle.assert_close(oracle.proba(lc.fit(stored, y, 0.01).params, x), expected, 1e-6)
 
 

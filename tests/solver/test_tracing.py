@@ -36,11 +36,19 @@ def test_derivatives_match_finite_differences(n_classes, l1):
     with jax.enable_x64(True):
         gradient = jax.jit(jax.grad(held_out_loss, argnums=range(5)))
         for l2 in (1e-6, 0.1):
-            point = [x * [1, 1, 5, 1] + [0, 20, 0, 0] * (l2 > 1e-3), soft, np.log(l2), 1.0, 0.5 + rng.random(60)]
+            point = [
+                x * [1, 1, 5, 1] + [0, 20, 0, 0] * (l2 > 1e-3),
+                soft,
+                np.log(l2),
+                1.0,
+                0.5 + rng.random(60),
+            ]
             for i, slope in enumerate(gradient(*point)):
                 step = rng.normal(size=np.shape(slope)) * (1e-3 if i == 2 else 1e-5)
                 step = step - step.mean(axis=1, keepdims=True) if i == 1 else step
-                up, down = (held_out_loss(*point[:i], point[i] + s * step, *point[i + 1 :]) for s in (1, -1))
+                up, down = (
+                    held_out_loss(*point[:i], point[i] + s * step, *point[i + 1 :]) for s in (1, -1)
+                )
                 assert 2 * np.sum(slope * step) == pytest.approx(up - down, rel=1e-4, abs=1e-15)
 
 

@@ -14,7 +14,9 @@ X, Y = oracle.draw(3)
 
 def run(x=X, y=Y, key=KEY, optimizer=SGD, state=None, **options):
     state = state or lc.init_state(lc.init_params(4, 3), optimizer)
-    return lc.train(key, state, x, y, optimizer=optimizer, **({"epochs": 3, "batch_size": 64} | options))
+    return lc.train(
+        key, state, x, y, optimizer=optimizer, **({"epochs": 3, "batch_size": 64} | options)
+    )
 
 
 def test_sgd_on_the_whole_batch_is_textbook_descent():
@@ -40,7 +42,9 @@ def test_every_row_is_used_once_an_epoch():
         return lc.Params(-2 * x.sum(axis=0)[:, None], 0 * params.b)
 
     state = lc.init_state(lc.init_params(23, 2), SGD)
-    state, history = run(np.eye(23), np.ones(23), state=state, batch_size=5, grad_fn=count_rows, verify=False)
+    state, history = run(
+        np.eye(23), np.ones(23), state=state, batch_size=5, grad_fn=count_rows, verify=False
+    )
     assert (state.params.w == 3).all() and history.step.tolist() == [5, 10, 15]
 
 

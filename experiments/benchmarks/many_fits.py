@@ -1,0 +1,81 @@
+"""A sweep of penalties on the probe data, and a bootstrap, against loops over scikit-learn."""
+
+import time
+import warnings
+from functools import partial
+
+import jax
+import numpy as np
+import workloads
+from peers import THREADS
+from sklearn.datasets import load_breast_cancer
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
+from workloads import ARRIVED, Workload, judge, timed
+
+import jax_linclass as lc
+
+
+def sweep(work: Workload) -> None:
+    """The peer is warm-started, at the loosest of its tolerances that arrives at every point."""
+    x, y, *_ = work
+    grid = 1 / (np.logspace(-2, 4, 13) * len(y))
+    first, _ = timed(partial(lc.path, x, y, grid))
+    seconds, fits = timed(partial(lc.path, x, y, grid), 3)
+    tight = lc.path(x.astype(np.float64), y, grid, tol=1e-10)
+    judges = [judge(work._replace(l2=l2)) for l2 in grid]
+
+    def excess(point: int, w: np.ndarray, b: np.ndarray) -> float:
+        return judges[point](w, b) / judges[point](tight.params.w[point], tight.params.b[point]) - 1
+
+    worst = max(excess(i, w, b) for i, (w, b) in enumerate(zip(*fits.params)))
+    print(
+        f"sweep: {seconds:.2f} s (first call {first:.2f} s), at most {worst:.1e} above", flush=True
+    )
+
+    peer, total = LogisticRegression(solver="newton-cg", warm_start=True, max_iter=1000), 0.0
+    with threadpool_limits(THREADS[0]), warnings.catch_warnings(action="ignore"):
+        for point, l2 in enumerate(grid):
+            start = vars(peer).copy()
+            for tol in 10.0 ** -np.arange(5, 12):  # failed attempts cost the peer nothing
+                vars(peer).clear()
+                vars(peer).update(start, C=1 / (l2 * len(y)), tol=tol)
+                spent, _ = timed(partial(peer.fit, x if tol > 1e-9 else np.float64(x), y))
+                if excess(point, peer.coef_.T, peer.intercept_) <= ARRIVED:
+                    break
+            total += spent
+    print(f"  sklearn newton-cg: {total:.1f} s, so {total / seconds:.1f} times sooner", flush=True)
+
+
+def bootstrap(count: int = 1000) -> None:
+    x, y = load_breast_cancer(return_X_y=True)
+    x, n = (x - x.mean(axis=0)) / x.std(axis=0), len(y)
+    run = partial(lc.bootstrap, jax.random.key(0), x, y, count, 1 / n)
+    first, _ = timed(run)
+    seconds, fits = timed(run, 9)
+    gap = np.max(fits.gap / fits.objective)
+    print(f"bootstrap: {seconds:.3f} s (first call {first:.2f} s), largest relative gap {gap:.0e}")
+
+    samples = [
+        Workload(x[rows], y[rows], 1 / n)
+        for rows in np.random.default_rng(0).integers(n, size=(count, n))
+    ]
+    least = [lc.fit(*sample).objective for sample in samples]
+    for solver in ("newton-cholesky", "lbfgs"):
+        for tol in 10.0 ** -np.arange(3, 10):
+            with threadpool_limits(1):  # threads only slow fits this small
+                start = time.perf_counter()
+                models = [LogisticRegression(solver=solver, tol=tol).fit(s.x, s.y) for s in samples]
+                total = time.perf_counter() - start
+            found = [judge(s)(m.coef_.T, m.intercept_) for s, m in zip(samples, models)]
+            if np.max(np.divide(found, least)) - 1 <= ARRIVED:
+                print(f"  sklearn {solver}: {total:.2f} s, so {total / seconds:.1f} times sooner")
+                break
+
+
+if __name__ == "__main__":
+    options = workloads.command_line(__doc__, ["sweep", "bootstrap"])
+    if "bootstrap" in options.only:
+        bootstrap()
+    if "sweep" in options.only:
+        sweep(workloads.probe(options.data))

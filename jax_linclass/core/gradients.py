@@ -44,8 +44,9 @@ def grad(
     _, row_slope = LOSSES[kind]
     z = logits(params, x).T
     slopes = row_slope(z, targets(y, z)) * _shares(z, sample_weight, total_weight)  # (k, n)
-    # This is x.T @ slopes.T, in the order that reads x row by row.
-    return Params(w=(slopes @ x).T + _per_feature(l2, z) * params.w, b=slopes.sum(axis=1))
+    # This order reads x row by row. The barrier keeps the compiler from turning it round.
+    product = jax.lax.optimization_barrier(slopes @ x)
+    return Params(w=product.T + _per_feature(l2, z) * params.w, b=slopes.sum(axis=1))
 
 
 def check_grad(

@@ -1,4 +1,4 @@
-"""`train` on Fashion-MNIST: its test accuracy, and an epoch against a Python loop over `jax.grad`."""
+"""`train` on Fashion-MNIST: test accuracy, and an epoch against a Python loop over `jax.grad`."""
 
 from functools import partial
 

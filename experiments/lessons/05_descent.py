@@ -1,0 +1,107 @@
+# %% [markdown]
+# # 5. Descent
+#
+# At the optimum the gradient, the mean of `x (p - y)`, is zero. In linear regression that equation
+# is linear in `w`, and one solve gives the answer. Here `w` is inside the sigmoid, and no formula
+# gets it out. The least-squares formula, even at its best scale, is not at the optimum:
+
+# %%
+import jax
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import numpy as np
+import optax
+from sklearn.datasets import load_breast_cancer
+
+import jax_linclass as lc
+
+x, y = load_breast_cancer(return_X_y=True)
+x, L2 = (x - x.mean(axis=0)) / x.std(axis=0), 0.01
+optimum = lc.fit(x, y, l2=L2)
+
+
+def excess(params):
+    """How far the objective is above its least value."""
+    return float(lc.loss(params, x, y, l2=L2) - optimum.objective)
+
+
+line = np.linalg.solve(x.T @ x / len(y) + 4 * L2 * np.eye(30), x.T @ y / len(y))
+scaled = [lc.Params(s * line[:, None], s * np.array([y.mean() - 0.5])) for s in range(1, 30)]
+formula = min(map(excess, scaled))
+print(f"the optimum is {optimum.objective:.4f}, and least squares is {formula:.4f} above it")
+assert formula > 0.005
+
+# %% [markdown]
+# So we go downhill in steps: `w <- w - rate * gradient`. That is `train_step` with `optax.sgd`,
+# in `jax_linclass/core/descent.py`. `fit` takes far fewer steps by using curvature, and is our
+# yardstick.
+
+# %%
+EPOCHS = 60
+
+
+def run(rate, batch_size):
+    """The excess after each epoch."""
+    sgd = optax.sgd(rate)
+    options = {"optimizer": sgd, "batch_size": batch_size, "l2": L2, "verify": False}
+
+    def epoch(state, _):
+        state, _ = lc.train(jax.random.key(0), state, x, y, epochs=1, **options)
+        return state, state.params
+
+    trail = jax.lax.scan(epoch, lc.init_state(lc.init_params(30, 2), sgd), length=EPOCHS)[1]
+    return np.array([excess(lc.Params(w, b)) for w, b in zip(*jax.device_get(trail))])
+
+
+# %% [markdown]
+# ## The learning rate
+#
+# On the whole batch, a small rate crawls and a large one overshoots the valley, again and again.
+
+# %%
+by_rate = {f"rate {rate}": run(jnp.float32(rate), len(y)) for rate in (0.03, 3, 30)}
+small, middle, large = (trail[-1] for trail in by_rate.values())
+print(f"above the optimum: {small:.1e}, {middle:.1e} and {large:.1e}")
+assert middle < small / 100 and middle < large / 100
+
+# %% [markdown]
+# ## Minibatches
+#
+# Sixteen rows give a rough gradient at a thirty-sixth of the cost. An epoch of such steps gets much
+# further than one exact step. But the noise never dies down, and the loss hovers above the optimum.
+
+# %%
+by_batch = {f"batches of {size}": run(0.3, size) for size in (len(y), 16)}
+whole, mini = by_batch.values()
+print(f"after 3 epochs: {whole[2]:.1e} with the whole batch, {mini[2]:.1e} with minibatches")
+assert mini[2] < whole[2] / 10
+assert np.median(mini[40:]) > np.median(mini[20:40]) / 3  # it has stopped improving
+
+# %% [markdown]
+# ## Schedules
+#
+# A rate that falls has both: long steps at first, and little noise at the end. An optax schedule
+# is a function from the step count to the rate.
+
+# %%
+steps = EPOCHS * -(-len(y) // 16)
+by_schedule = {
+    "constant": mini,
+    "cosine": run(optax.cosine_decay_schedule(0.3, steps), 16),
+    "exponential": run(optax.exponential_decay(0.3, steps, 0.01), 16),
+}
+for name, trail in by_schedule.items():
+    print(f"{name}: {trail[-1]:.1e} above the optimum")
+print(f"fit: {optimum.n_iter} steps")
+assert by_schedule["cosine"][-1] < np.median(mini[40:]) / 10
+
+# %%
+figure, panels = plt.subplots(1, 3, figsize=(11, 3.6), sharey=True, layout="constrained")
+titles = "Whole batch", "Rate 0.3", "Batches of 16, from rate 0.3"
+for axes, title, trails in zip(panels, titles, (by_rate, by_batch, by_schedule)):
+    for name, trail in trails.items():
+        axes.semilogy(np.arange(1, EPOCHS + 1), trail, label=name)
+    axes.set(xlabel="epoch", title=title)
+    axes.legend()
+panels[0].set_ylabel("objective - optimum")
+figure.savefig("05_descent.png")

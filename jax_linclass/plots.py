@@ -196,4 +196,5 @@ def _logit_plane(params: Params, x: Any) -> tuple[np.ndarray, Params, list[str]]
     varying -= varying.mean(axis=1, keepdims=True)
     directions = np.linalg.svd(varying, full_matrices=False)[2][:2]
     titles = ["first direction of the logits", "second direction of the logits"]
-    return varying @ directions.T, Params(directions, z.mean(axis=0)), titles
+    plane = directions, z.mean(axis=0)
+    return varying @ directions.T, Params(*plane), titles

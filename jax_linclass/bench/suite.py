@@ -62,7 +62,8 @@ def run(quick: bool = False, progress: Callable[[int, int], None] | None = None)
         problem = _problem(n if on_cpu else n * ACCELERATOR_ROWS, d, n_classes)
         for precision in precisions:
             tasks = list(_descent_tasks(problem, precision, seconds))
-            if precision == "float32" or (precision == "float64" and not quick):
+            # Compiling a fit takes seconds, so a quick run has only one.
+            if precision in (["float32"] * (number == 0) if quick else ["float32", "float64"]):
                 tasks.append(_fit_task(problem, precision, seconds))
             results += [
                 _figures(problem, precision, rates[precision], bytes_per_s, *t) for t in tasks
@@ -106,7 +107,11 @@ def _descent_tasks(problem: Problem, precision: str, seconds: float) -> Iterator
         )
         return jax.tree.map(jnp.subtract, params, state.params), metrics.loss
 
-    tasks = {"grad by hand": blocked.grad, "jax.grad": jax.grad(gradients.loss), "train step": step}
+    tasks: dict[str, Callable] = {
+        "grad by hand": blocked.grad,
+        "jax.grad": jax.grad(gradients.loss),
+        "train step": step,
+    }
     with in_precision(precision) as dtype:
         params, x = jax.tree.map(
             lambda a: jnp.asarray(a.astype(dtype)), (problem.params, problem.x)

@@ -1,4 +1,4 @@
-"""The command's cache of compiled programs. Whoever can write to it can run code, so it is private."""
+"""The cache of compiled programs. Whoever can write to it can run code, so it is private."""
 
 import os
 from pathlib import Path

@@ -31,10 +31,8 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except (ValueError, RuntimeError, OSError, MemoryError) as error:
-        named = isinstance(error, OSError) and error.filename is not None
-        note(
-            f"Error: {error.filename}: {error.strerror}."
-            if named
-            else f"Error: {error or 'out of memory'}"
-        )  # type: ignore
+        cause = str(error) or "out of memory"
+        if isinstance(error, OSError) and error.filename is not None:
+            cause = f"{error.filename}: {error.strerror}."
+        note(f"Error: {cause}")
         sys.exit(1)

@@ -63,9 +63,8 @@ def train(
     given = {name: value for name, value in given.items() if value is not None}
     descent = files.Descent(**given) if sgd or given else None
     form = files.Format(encoding, header, decimal, dates)
-    settings = files.Settings(
-        *map(_split, (use, drop, categories)), weight, keep_case, l2, l1, cv, descent, seed, form
-    )  # type: ignore
+    columns = _split(use), _split(drop), _split(categories)
+    settings = files.Settings(*columns, weight, keep_case, l2, l1, cv, descent, seed, form)
     pictures = output.plot_paths(plots, "history", "boundary", "confusion", "calibration", "path")
     saved = [checkpoint_path(descent, stage) for stage in ("held-out", "final") if descent]
     output.check_outputs([out, *pictures.values(), *saved], [data])
@@ -124,9 +123,8 @@ def _print(report: dict[str, Any]) -> None:
     say("Classes: " + _shortened([f"{name} ({n:,})" for name, n in report["classes"].items()], 30))
     say(f"{report['rows']:,} rows used; {report['rows_without_target']:,} with no target left out.")
     chosen = ", chosen by cross-validation" * report["cross_validated"]
-    say(
-        f"{report['features']:,} features; l2 = {report['l2']:.3g}, l1 = {report['l1']:.3g}{chosen}."
-    )
+    penalties = f"l2 = {report['l2']:.3g}, l1 = {report['l1']:.3g}"
+    say(f"{report['features']:,} features; {penalties}{chosen}.")
     if report["grad_error"] is not None:
         say(f"SGD's gradient matched jax.grad to {report['grad_error']:.1e} in every epoch.")
     say()

@@ -61,9 +61,8 @@ def evaluate(
             report | {"auc": auc, "classes": names, "per_class": by_class, "confusion": confusion}
         )
     else:
-        say(
-            f"{found.n_rows:,} rows: accuracy {found.accuracy:.2%}, log loss {found.log_loss:.4f}, AUC {auc:.4f}"
-        )
+        scores = f"accuracy {found.accuracy:.2%}, log loss {found.log_loss:.4f}, AUC {auc:.4f}"
+        say(f"{found.n_rows:,} rows: {scores}")
         say()
         output.print_table(["class", *per_class], zip(names, *per_class.values()))
         if len(names) <= MOST_CLASSES_SHOWN:
@@ -86,7 +85,7 @@ def inspect(
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Show the coefficients in the columns' own units, with standard errors where they mean something."""
+    """Show the coefficients in the columns' own units, with any standard errors."""
     pictures = output.plot_paths(plots, "weights")
     output.check_outputs(pictures.values(), [model])
     loaded = files.load_model(model)

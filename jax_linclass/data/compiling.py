@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 # The library kernels for sums and maxima are up to 50 times slower than XLA's own on the short
 # axes here, and the older code generator compiles in a third of the time.
-CPU_OPTIONS = {
+CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_prefer_vector_width": 512,

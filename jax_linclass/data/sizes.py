@@ -1,6 +1,6 @@
 """Sizes are rounded up, so that similar data shares compiled code."""
 
-# These times a power of two avoid round numbers, since users' row counts gather on both sides of them.
+# Times a power of two, these avoid round numbers, on both sides of which row counts gather.
 MANTISSAS = (17, 19, 21, 23, 26, 30)
 SMALL_SIZES = (272, 544, 1088, 1632, 2176)
 

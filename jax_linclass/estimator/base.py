@@ -31,10 +31,10 @@ class Training(NamedTuple):
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
-    """Predictions use NumPy, since compiling for each new row count would cost more than they do."""
+    """Predictions use NumPy: compiling for each new row count would cost more than they do."""
 
     coef_: Any
-    intercept_: np.ndarray
+    intercept_: Any
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The logits: (n,) for two classes, and otherwise (n, K)."""

@@ -23,6 +23,9 @@ class LogisticRegressionCV(LinearClassifier):
     array([10.])
     """
 
+    C_: Any
+    l1_ratio_: Any
+
     def __init__(
         self,
         *,
@@ -112,13 +115,16 @@ class LogisticRegressionCV(LinearClassifier):
                     result = self._solve(training, self.Cs_[c], ratios[ratio], init, weights)
                     init, place = result.params, (fold, ratio, c)
                     scores[place] = scorer(candidate._keep(init), x[test], labels[test], **scored)
-                    coefs[place], n_iter[place] = np.c_[init.w.T, init.b], max(result.n_iter, 1)
+                    coefs[place], n_iter[place] = (
+                        np.c_[init.w.T, init.b],
+                        max(int(result.n_iter), 1),
+                    )
                     bar.count(len(coefs), scores.size)
         stacked = np.array([coefs[place] for place in np.ndindex(shape)])
         return scores, stacked.reshape(*shape, *stacked.shape[1:]), n_iter
 
     @staticmethod
-    def _unpack(coef: np.ndarray) -> Params:
+    def _unpack(coef: Any) -> Params:
         return Params(coef[:, :-1].T, coef[:, -1])
 
     def _use_legacy_shapes(self, has_ratios: bool) -> None:

@@ -66,7 +66,8 @@ def survey(
         if isinstance(table, LibsvmTable) and place == 1:
             columns.append(Column(names[place], place, "matrix"))
         elif hint is not None:
-            columns.append(Column(names[place], place, hint.kind, unit=hint.unit))
+            unit = _known_unit(names[place], hint, values.get(place, []))
+            columns.append(Column(names[place], place, hint.kind, unit=unit))
         else:
             kind, unit = ("number", "") if plain[place] else _guess_kind(values[place])
             columns.append(Column(names[place], place, kind, unit=unit))
@@ -85,7 +86,7 @@ def survey(
                     continue
                 values[column.place] = _present(table, column.place)
                 fitting[column.place] = _fitting_styles(column, values[column.place])
-            clues = [{chosen}, shown, {hint.style if hint else None}]
+            clues: list[set] = [{chosen}, shown, {hint.style if hint else None}]
             column.style = _choose_style(column, values[column.place], fitting[column.place], clues)
     return columns
 
@@ -153,6 +154,20 @@ def _guess_kind(values: Values) -> tuple[str, str]:
                 with_unit = sum(count for text, count in values if unit and unit_of(text))
                 return kind, unit if kind == "number" and 2 * with_unit > total else ""
     return "text", ""
+
+
+def _known_unit(name: str, known: Column, values: Values) -> str:
+    """A file may spell out a unit that the model's did not, but may not hold something else."""
+    if known.kind not in STYLES or not values:
+        return known.unit
+    kind, unit = _guess_kind(values)
+    if kind != known.kind and len(values) > 2:
+        found = listed((text for text, _ in values), 3)
+        raise ValueError(f"Column {name!r} should hold {known.kind}s, but holds {found}.")
+    if unit and unit != known.unit and (known.unit or unit == "%"):
+        expected = repr(known.unit) if known.unit else "plain numbers"
+        raise ValueError(f"Column {name!r} is in {unit!r}, but should be in {expected}.")
+    return unit or known.unit
 
 
 def _fitting_styles(column: Column, values: Values) -> list[str]:

@@ -1,4 +1,4 @@
-"""CSV, TSV and Parquet through DuckDB. Columns are c0, c1, ..., so no user's text enters a query."""
+"""CSV, TSV and Parquet through DuckDB. Columns are c0, c1, ...: no user's text enters a query."""
 
 import glob
 import gzip
@@ -32,16 +32,15 @@ class DatabaseTable(Table):
 
     def plain_columns(self) -> list[bool]:
         blanks = ", ".join(f"'{word}'" for word in MISSING)
-        tests = [
-            "true"
-            if typed
-            else f"bool_and(CASE WHEN c{i} IS NULL OR try_cast(c{i}::VARCHAR AS DOUBLE) IS NOT NULL "
-            f"THEN NOT contains(coalesce(c{i}::VARCHAR, ''), '_') ELSE lower(trim(c{i}::VARCHAR)) IN ({blanks}) END)"
-            for i, typed in enumerate(self.typed)
-        ]
-        return [
-            bool(found[0]) for found in self._select([f"{test} AND count(*) > 0" for test in tests])
-        ]
+
+        def test(cell: str) -> str:
+            number = f"{cell} IS NULL OR try_cast({cell} AS DOUBLE) IS NOT NULL"
+            plain = f"NOT contains(coalesce({cell}, ''), '_')"  # DuckDB reads 1_0 as 10
+            blank = f"lower(trim({cell})) IN ({blanks})"
+            return f"bool_and(CASE WHEN {number} THEN {plain} ELSE {blank} END)"
+
+        tests = ["true" if typed else test(f"c{i}::VARCHAR") for i, typed in enumerate(self.typed)]
+        return [bool(found[0]) for found in self._select([f"{t} AND count(*) > 0" for t in tests])]
 
     def holds_numbers(self, column: int) -> bool:
         return self.typed[column]
@@ -53,14 +52,13 @@ class DatabaseTable(Table):
         ).fetchall()
 
     def read(self, columns: list[tuple[int, bool]], start: int, stop: int) -> list[Any]:
-        fields = [
-            f"coalesce(try_cast(c{i} AS DOUBLE), 'nan')"
-            if plain and self.typed[i]
-            else f"coalesce(try_cast(c{i}::VARCHAR AS DOUBLE), 'nan')"
-            if plain
-            else f"coalesce(c{i}::VARCHAR, '')"
-            for i, plain in columns
-        ]
+        def field(i: int, plain: bool) -> str:
+            cell = f"c{i}" if plain and self.typed[i] else f"c{i}::VARCHAR"
+            if plain:
+                return f"coalesce(try_cast({cell} AS DOUBLE), 'nan')"
+            return f"coalesce({cell}, '')"
+
+        fields = [field(*column) for column in columns]
         return self._select(fields, f"WHERE rowid >= {start} AND rowid < {stop}")
 
     def _select(self, fields: list[str], condition: str = "") -> list[np.ndarray]:
@@ -153,6 +151,10 @@ def _load(connection: duckdb.DuckDBPyConnection, copy: Path, layout: Layout) -> 
             layout.first_line,
         ],
     )
-    filled = f"trim(concat({', '.join(names[:COLUMNS_PER_QUERY])})) <> '' OR {len(names) > COLUMNS_PER_QUERY}"
+    filled = (
+        f"trim(concat({', '.join(names)})) <> ''"
+        if len(names) <= 10 * COLUMNS_PER_QUERY
+        else "true"
+    )
     [(last,)] = connection.execute(f"SELECT max(rowid) FROM cells WHERE {filled}").fetchall()
     return 0 if last is None else last + 1

@@ -16,7 +16,7 @@ MISSING_LEVEL = "(missing)"
 
 @dataclass
 class Number:
-    """(value - mean) / spread, with the mean for what is missing and, if `flagged`, a 1 beside it."""
+    """(value - mean) / spread. A missing value is the mean and, if `flagged`, a 1 beside it."""
 
     name: str
     kind: str  # "number", or "date" in days since 1970
@@ -45,13 +45,8 @@ class Number:
         return np.array(parts + [missing] * self.flagged, np.float64).T
 
     def describe(self) -> str:
-        what = (
-            "date, as days"
-            if self.kind == "date"
-            else f"number in {self.unit}"
-            if self.unit
-            else "number"
-        )
+        what = "date, as days" if self.kind == "date" else "number"
+        what += f" in {self.unit}" if self.unit else ""
         if not self.spread:
             return "constant where present; missing values flagged"
         return f"{what}, standardised" + "; missing values imputed and flagged" * self.flagged
@@ -90,9 +85,8 @@ class Category:
 
     def describe(self) -> str:
         against = f", against {self.levels[0]}" * self.reference
-        return f"{len(self.levels):,} categories, one-hot{against}" + "; missing is one of them" * (
-            None in self.levels
-        )
+        missing = "; missing is one of them" * (None in self.levels)
+        return f"{len(self.levels):,} categories, one-hot{against}{missing}"
 
     @cached_property
     def _places(self) -> dict[str | None, int]:
@@ -146,7 +140,7 @@ def is_sparse(features: list[Feature]) -> bool:
 
 def encode(features: list[Feature], values: list[Any], unseen: Counter) -> Any:
     """Some rows as x (n, d). Values that training never saw are counted in `unseen`."""
-    parts = [feature.encode(part, unseen) for feature, part in zip(features, values)]
+    parts: list[Any] = [feature.encode(part, unseen) for feature, part in zip(features, values)]
     if is_sparse(features):
         return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
     return np.vstack([(part.toarray() if sparse.issparse(part) else part).T for part in parts]).T

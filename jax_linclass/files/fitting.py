@@ -55,9 +55,9 @@ def choose_penalties(
 def fit_rows(
     rows: Spool,
     features: list[Feature],
-    n_classes: int,
     l2: float,
     l1: float,
+    n_classes: int,
     settings: Settings,
     show: Show,
     stage: str,

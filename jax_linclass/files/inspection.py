@@ -52,8 +52,10 @@ def weights_by_column(model: Model) -> np.ndarray:
     return weights
 
 
-def errors_in_user_units(result: Fit, batch: Any, features: list[Feature]) -> Params | str:
+def errors_in_user_units(result: Fit | None, batch: Any, features: list[Feature]) -> Params | str:
     """Standard errors, or why there are none."""
+    if result is None:
+        return "SGD stops short of the optimum"
     if result.l1:
         return "they have no meaning under an L1 penalty"
     if result.params.w.size > MOST_PARAMETERS:

@@ -89,9 +89,7 @@ def encoded_rows(
                     values[-1] if target else None,
                 )
             for name, count in (+unseen).items():
-                notify(
-                    f"{name}: {count:,} unseen value(s), which training never met, count for nothing."
-                )
+                notify(f"{name}: {count:,} unseen value(s), not met in training, have no effect.")
             for complaint in filter(None, map(Column.complaint, columns)):
                 notify(complaint)
 

@@ -64,16 +64,15 @@ def _check_classes(name: str, labels: list[str], n_rows: int, forced: bool) -> N
         raise ValueError(
             f"The target {name!r} has {found}. A classifier needs at least two classes."
         )
-    numbers = np.fmax(
-        *([parse_number(label, style) for label in labels] for style in ("point", "comma"))
-    )
+    point, comma = ([parse_number(label, mark) for label in labels] for mark in ("point", "comma"))
+    numbers = np.fmax(point, comma)
     remedy = "Group it into a few classes or, if each value is a class, name it in --categories."
     if not forced and np.isnan(numbers).mean() < 0.2:
         numbered = np.nanmin(numbers) in (0, 1) and (np.diff(numbers) == 1).all()
         fractions = (numbers % 1 > 0).any()
         if count > (FEW // 2 if fractions else FEW) and not (numbered and 2 * count <= n_rows):
             raise ValueError(
-                f"The target {name!r} looks continuous: it has {count:,} different numbers. {remedy}"
+                f"The target {name!r} looks continuous, with {count:,} different numbers. {remedy}"
             )
     if not forced and count > max(FEW, n_rows / 2):
         raise ValueError(

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -83,56 +84,32 @@ def train(
         if not trial.features:
             trial, held = final, np.zeros_like(held)
 
-        held_out = None
+        held_out = baseline = None
         with _spooled(trial, y, weight, used & ~held) as rows:
             penalties, scores = choose_penalties(rows, len(names), settings, show)
+            fit = partial(fit_rows, n_classes=len(names), settings=settings, show=show)
             try:
                 if held.any():
-                    fitted = fit_rows(
-                        rows,
-                        trial.features,
-                        len(names),
-                        *penalties(rows.weight),
-                        settings,
-                        show,
-                        "held-out",
-                    )
+                    fitted = fit(rows, trial.features, *penalties(rows.weight), stage="held-out")
                     held_out = score(fitted.params, names, trial.encoded(y, weight, held))
+                    baseline = _baseline(y, weight, used & ~held, held)
             except SeparationError:  # the final fit raises it too, if all rows are separated
                 notify("No held-out figures: without those rows, the classes are separated.")
 
         with _spooled(final, y, weight, used) as rows:
             l2, l1 = penalties(rows.weight)
-            params, optimum, history = fit_rows(
-                rows, final.features, len(names), l2, l1, settings, show, "final"
-            )
-            errors = (
-                errors_in_user_units(optimum, rows.whole(), final.features)
-                if optimum
-                else "SGD stops short of the optimum"
-            )
+            params, optimum, history = fit(rows, final.features, l2, l1, stage="final")
+            errors = errors_in_user_units(optimum, rows.whole(), final.features)
             sample = rows.sample()
 
-    method = "optimum" if optimum else "sgd"
-    shares = np.bincount(y[used & ~held], weight[used & ~held], len(names))
+    about = table.names, table.named, rows.n_rows, l2, l1, "optimum" if optimum else "sgd"
     return Trained(
-        Model(
-            params,
-            classes,
-            final.features,
-            table.names,
-            table.named,
-            rows.n_rows,
-            l2,
-            l1,
-            method,
-            errors,
-        ),
+        Model(params, classes, final.features, *about, errors),
         columns=final.actions,
         class_rows=np.bincount(y[used], minlength=len(names)),
         n_without_target=int((y < 0).sum()),
         held_out=held_out,
-        baseline=held_out and _baseline(shares / shares.sum(), held_out.confusion.sum(axis=1)),
+        baseline=baseline,
         cross_validation=scores,
         history=history,
         sample=sample,
@@ -165,6 +142,9 @@ def _spooled(selection: Selection, y: np.ndarray, weight: np.ndarray, kept: np.n
     return spool
 
 
-def _baseline(shares: np.ndarray, held: np.ndarray) -> tuple[float, float]:
-    loss = -held[held > 0] @ np.log(shares[held > 0])
-    return float(held[shares.argmax()] / held.sum()), float(loss / held.sum())
+def _baseline(
+    y: np.ndarray, weight: np.ndarray, seen: np.ndarray, held: np.ndarray
+) -> tuple[float, float]:
+    shares = np.bincount(y[seen], weight[seen]) / weight[seen].sum()
+    accuracy = np.average(y[held] == shares.argmax(), weights=weight[held])
+    return float(accuracy), float(np.average(-np.log(shares[y[held]]), weights=weight[held]))

@@ -81,7 +81,7 @@ def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
             f"{MAX_PARAMETERS:,}. Use bootstrap, or differentiate through fit."
         )
     request = fitter.request(*fitter.penalties(result.l2, result.l1), params, FLOAT64)
-    theta = np.nan_to_num(request.guess, nan=ABSENT_BIAS)
+    theta: Any = np.nan_to_num(request.guess, nan=ABSENT_BIAS)
     with exact_arithmetic(float64=True):
         rows = fitter.rows(FLOAT64)
         problem = to_host(describe(rows, request.plan, request.l2, request.l1))

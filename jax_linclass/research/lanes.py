@@ -44,11 +44,9 @@ def fit_lanes(
     init = whole.params if whole.status == Status.CONVERGED else None
     dtype = data.staged_dtype() or data.dtype
     request = fitter.request(l2, l1, init, dtype)
-    request = request._replace(
-        plan=replace(
-            request.plan, polish=False, lanes=True, rebuild_cost=max(request.plan.rebuild_cost, 4)
-        )
-    )
+    cost = max(request.plan.rebuild_cost, 4)
+    plan = replace(request.plan, polish=False, lanes=True, rebuild_cost=cost)
+    request = request._replace(plan=plan)
     width = _width(data, request.plan, len(items))
     with exact_arithmetic(dtype == np.float64):
         rows = fitter.rows(dtype)

@@ -83,9 +83,8 @@ def bootstrap(
 
     def weights(numbers: Int[Array, "fits"]) -> Float[Array, "fits n"]:
         counts = _counts(key, numbers, data.n_rows)
-        return (counts if data.traced else np.asarray(counts))[
-            :, first : first + len(weight)
-        ] * weight
+        counts = counts if data.traced else np.asarray(counts)
+        return counts[:, first : first + len(weight)] * weight
 
     return fit_lanes(fitter, l2, l1, np.arange(n_resamples, dtype=np.int32), weights, progress)
 

@@ -36,9 +36,7 @@ class Diagonal(NamedTuple):
     spread: Float[Array, "lines d+1"]
     basis: Float[Array, "d+1 d+1"] | None  # of the scaled columns
     groups: Groups | None
-    reach: (
-        Float[Array, "d+1"] | None
-    )  # under L1, the typical size of each scaled column where it is not zero
+    reach: Float[Array, "d+1"] | None  # under L1, a scaled column's size where it is not zero
 
 
 Curvature = Matrices | Diagonal

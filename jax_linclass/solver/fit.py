@@ -56,6 +56,6 @@ def fit(
     (array([[1.3863]]), array([-0.6931]))
     """
     batch = Batch(x, y, sample_weight, offset)
-    settings = {"tol": tol, "max_iter": max_iter, "report": progress}
+    settings: dict[str, Any] = {"tol": tol, "max_iter": max_iter, "report": progress}
     fitter = open_fitter(batch, n_classes, (l2, l1, init), bias=bias, mesh=mesh, **settings)
     return fitter.fit(l2, l1, init)

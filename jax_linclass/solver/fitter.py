@@ -236,7 +236,7 @@ def open_fitter(
     mesh: Mesh | None = None,
     **settings: Any,
 ) -> Fitter:
-    """`others` are the call's other arguments, which may be traced. `resident` forbids streaming."""
+    """`others` are the call's other arguments, perhaps traced. `resident` forbids streaming."""
     if resident and batch.y is None:
         raise ValueError("y is missing. This function needs x and y as arrays, not batches.")
     if resident and streams.is_mapped(batch.x):
@@ -245,5 +245,6 @@ def open_fitter(
     return Fitter(open_dataset(batch, n_classes, mesh, bias, traced, exact), bool(bias), **settings)
 
 
-def limited(request: Request, max_iter: int) -> Request:
-    return request._replace(limits=request.limits._replace(max_iter=np.asarray(max_iter, np.int32)))
+def limited(request: Request, max_iter: Any) -> Request:
+    max_iter = np.asarray(max_iter, np.int32)
+    return request._replace(limits=request.limits._replace(max_iter=max_iter))

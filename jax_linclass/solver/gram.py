@@ -1,6 +1,7 @@
 """Weighted Gram matrices of the scaled columns and a column of ones, whole or from a sample."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ Design = Float[Array, "m d+1"]
 PIECE_ENTRIES = 2**22  # the most of a sparse matrix or of a product that is held densely at once
 
 
-def design(x: Float[Array, "m d"], scale: Scale) -> Design:
+def design(x: Any, scale: Scale) -> Design:
     return jnp.concatenate([x * (1 / scale[:-1]), jnp.ones_like(x[:, :1])], axis=1)
 
 

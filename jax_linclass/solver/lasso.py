@@ -37,10 +37,12 @@ def lasso_step(
     gradient: Theta,
 ) -> tuple[Theta, Scalar]:
     """A descent step that ends on exact zeros, and the new stretch of the preconditioner."""
+    model = problem, theta, stretch * gradient, stretch * problem.l1
     if isinstance(curvature, Diagonal):
         curvature = _trusted(curvature, problem, gradient)
-    minimise = _diagonal_minimum if isinstance(curvature, Diagonal) else _matrix_minimum
-    plain, pull = minimise(curvature, problem, theta, stretch * gradient, stretch * problem.l1)
+        plain, pull = _diagonal_minimum(curvature, *model)
+    else:
+        plain, pull = _matrix_minimum(curvature, *model)
     sign, smooth = jnp.sign(theta + plain), problem.l1 == 0
     face = problem.free & (smooth | (sign != 0))
 

@@ -52,7 +52,7 @@ def remember(memory: Memory, step: Theta, change: Theta) -> Memory:
 def newton_step(
     memory: Memory, preconditioner: Preconditioner, gradient: Theta
 ) -> tuple[Theta, Scalar]:
-    """The step, and the factor by which the newest pair says the preconditioner must be stretched."""
+    """The step, and how much the newest pair says that the preconditioner must be stretched."""
     steps, changes, inverse, bends, newest = memory
     alpha = inverse @ (steps @ gradient.ravel())
     rest = gradient - (alpha @ changes).reshape(gradient.shape)

@@ -49,7 +49,7 @@ def choose_plan(
     if data.entries_per_row is None:
         entry_time = n * order * size * (0.2 + 0.015 * k)
     else:  # a power of two, so that similar data gets the same plan
-        entry_time = 2 ** np.round(np.log2(n * data.entries_per_row + 1)) * (2 + 0.7 * k)
+        entry_time = 2 ** round(np.log2(n * data.entries_per_row + 1)) * (2 + 0.7 * k)
     one_pass = entry_time + n * (15 + 3 * k) + 30 * k * order + 5e4
     polish = dtype == np.float64 and (data.traced or data.n_rows <= SMALL_SIZES[-1])
     base = Plan("diagonal", data.n_classes, bias, has_l1, unpenalised, bool(polish), rebuild_cost=6)
@@ -58,8 +58,9 @@ def choose_plan(
         n_grams = count if kind == "blocks" else k * (k + 1) // 2
         row_time = n_grams * order * size * (order / 150 + (0.1 if order <= n_grams else 1))
         least = 3 * order_each + 500
-        sample: int | None = round_up(int(np.clip(0.7 * one_pass / row_time, least, 30 * least)))
-        time = sample * (row_time + count * 150) + one_pass * (1 + bool(n_groups)) + count * n * 5
+        rows = round_up(int(np.clip(0.7 * one_pass / row_time, least, 30 * least)))
+        sample: int | None = rows
+        time = rows * (row_time + count * 150) + one_pass * (1 + bool(n_groups)) + count * n * 5
         if (whole := n * row_time + one_pass * (0.7 + bool(n_groups))) < 1.1 * time + 2e5:
             sample, time = None, whole
         time += count * (order_each**3 * size / 80 + 2e4)
@@ -78,9 +79,9 @@ def choose_plan(
     if best.nanoseconds <= 60 * one_pass + 2e7:
         return best.plan
     basis_time = order**2 * size * (n / 150 + order / 8)
-    if not has_l1 and data.entries_per_row is None and basis_time <= 10 * one_pass:
-        if order <= MAX_MATRIX_ORDER:
-            return replace(base, kind="rotated", rebuild_cost=int(3 + basis_time / one_pass))
+    can_rotate = not has_l1 and data.entries_per_row is None and order <= MAX_MATRIX_ORDER
+    if can_rotate and basis_time <= 10 * one_pass:
+        return replace(base, kind="rotated", rebuild_cost=int(3 + basis_time / one_pass))
     return base
 
 

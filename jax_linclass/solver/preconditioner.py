@@ -47,7 +47,7 @@ class Scaling(NamedTuple):
 
 
 class Preconditioner(NamedTuple):
-    """A symmetric stand-in for the inverse Hessian: one part per class, and per group of classes."""
+    """A symmetric stand-in for the inverse Hessian: a part per class and per group of them."""
 
     parts: Blocks | Scaling
     groups: Groups | None

@@ -91,7 +91,8 @@ def _block_totals(block: Block, plan: Plan) -> tuple:
     z = jnp.zeros((losses.n_logits(plan.n_classes), len(weight)), weight.dtype)
     shares = losses.class_shares(losses.targets(block.y, z))
     counted = (weight > 0).astype(weight.dtype)
-    return shares @ weight, counted.sum(), (counted[None] @ abs(block.x))[0]
+    magnitudes: Any = abs(block.x)
+    return shares @ weight, counted.sum(), (counted[None] @ magnitudes)[0]
 
 
 def starting_point(problem: Problem, guess: Theta) -> Theta:

@@ -38,7 +38,7 @@ _MESSAGES = {
     Status.ONE_CLASS: "Only one class has any weight. A classifier needs rows of at least two.",
     Status.INVALID_INPUT: (
         "The input holds NaN, infinity, a value too large to add up, a label outside 0..K-1, a "
-        "negative weight or penalty, or no weight at all. Outside jit and vmap the error says which."
+        "negative weight or penalty, or no weight. Outside jit and vmap the error says which."
     ),
 }
 

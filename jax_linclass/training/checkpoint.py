@@ -27,7 +27,7 @@ def fingerprint(values: Iterable[Any]) -> int:
     checksum = 0
     for leaf in (leaf for value in values for leaf in jax.tree.leaves(value)):
         for part in (leaf.data, leaf.indices, leaf.indptr) if sparse.issparse(leaf) else (leaf,):
-            checksum = zlib.crc32(np.ascontiguousarray(part).view(np.uint8), checksum)
+            checksum = zlib.crc32(np.ascontiguousarray(part).view(np.uint8).data, checksum)
     return checksum
 
 
@@ -56,4 +56,4 @@ def resume(path: str | os.PathLike, run: int, start: TrainState) -> Progress:
         )
     leaves, structure = jax.tree.flatten(start)
     leaves = [jax.numpy.asarray(saved[f"arr_{i}"]) for i in range(len(leaves))]
-    return Progress(structure.unflatten(leaves), [tuple(line) for line in saved["log"]])
+    return Progress(jax.tree.unflatten(structure, leaves), [tuple(line) for line in saved["log"]])

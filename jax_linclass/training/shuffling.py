@@ -1,4 +1,4 @@
-"""Reading rows that exceed memory in parts that each draw on the whole file, however it is sorted."""
+"""Reading rows that exceed memory in parts that each draw on the whole file, even a sorted one."""
 
 import pickle
 import tempfile

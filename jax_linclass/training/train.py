@@ -49,7 +49,7 @@ def train(
     are not listed here are those of `train_step`.
 
     Args:
-        x: (n, d), dense, sparse or memory-mapped. Or, with no `y`, a source of batches, as for `fit`.
+        x: (n, d), dense, sparse or memory-mapped. Or, with no `y`, batches as for `fit`.
         verify: whether to check the gradient against `jax.grad` once an epoch.
         mesh: devices to share the rows among. Across processes, each passes its own rows.
         checkpoint: a file that is kept up to date, and from which the same call resumes.

@@ -113,3 +113,14 @@ def test_bad_labels_raise_or_give_nan(label):
         with pytest.raises(ValueError, match="row 1"):
             fn(params, x, y)
     assert np.isnan(jax.jit(lambda x: lc.loss(params, x, y))(x))
+
+
+@pytest.mark.parametrize("n", [5120, 5121])
+def test_a_gradient_taken_in_blocks_counts_every_row_once(n):
+    rng = np.random.default_rng(0)
+    x, y, weight = rng.normal(size=(n, 1000)), rng.integers(3, size=n), rng.random(n)
+    w = rng.normal(size=(1000, 3)) / 30
+    slopes = (oracle.proba((w, np.zeros(3)), x) - np.eye(3)[y]) * weight[:, None] / weight.sum()
+    found = lc.grad(lc.Params(w, np.zeros(3)), x, y, 0.1, weight)
+    np.testing.assert_allclose(found.w, x.T @ slopes + 0.1 * w, atol=1e-12)
+    np.testing.assert_allclose(found.b, slopes.sum(axis=0), atol=1e-12)

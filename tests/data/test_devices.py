@@ -98,9 +98,12 @@ def test_lowering_for_accelerators_has_no_host_callback_and_states_its_precision
 
     step = partial(lc.train_step, state, optimizer=SGD)
     for text in map(lowered, [step, partial(lc.fit, l2=0.1, n_classes=3)]):
-        assert not re.search(r"callback|stablehlo\.(infeed|outfeed|send|recv)", text)
+        assert not re.search(
+            r"custom_call @\w*callback|stablehlo\.(infeed|outfeed|send|recv)", text
+        )
         products = re.findall(r"stablehlo\.dot_general.*", text)
-        assert products and all("HIGHEST" in product for product in products)
+        assert all("HIGHEST" in product for product in products)
+        assert products or is_sparse  # a sparse step gathers, and multiplies no matrices
     if not is_sparse:
         assert "HIGHEST" not in lowered(partial(step, verify=False, precision="bfloat16"))
 

@@ -78,6 +78,16 @@ def test_what_is_ambiguous_or_broken_is_named(content, message, write):
         files.train(write(content), "kind")
 
 
+def test_predicting_from_other_units_or_words_is_refused(write):
+    model = files.train(write(SAME["units"]), "kind").model
+    for suffix, message in [
+        (" lb", "in 'lb', but should be in 'kg'"),
+        ("?!", "should hold numbers"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            files.predict(model, write(text(edited("size", lambda v, s=suffix: v + s))))
+
+
 def test_a_stray_word_is_announced_and_the_column_stays_numeric(write):
     notes = []
     trained = files.train(write(text().replace(BODY[5][1], "about 9")), "kind", notify=notes.append)

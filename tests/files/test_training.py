@@ -74,7 +74,7 @@ def test_prediction_matches_columns_by_name_and_keeps_every_row(clean, write):
     p = files.predict(clean.model, write(table), notify=notes.append)[1]
     oracle.assert_close(np.delete(p, [2, 3], axis=0), expected)
     assert notes[0].startswith("town: 2 unseen")
-    with pytest.raises(ValueError, match="lacks the column.*'town'"):
+    with pytest.raises(ValueError, match=r"lacks the column.*'town'"):
         files.predict(clean.model, write(text().replace("town", "city")))
 
 

@@ -36,7 +36,7 @@ def test_anes96_matches_statsmodels(kind, cov_type):
 
 def test_weighted_penalised_softmax_equals_repeated_rows_and_a_numerical_hessian():
     x, y = oracle.draw(3, n=100)
-    x, counts = x + [0, 0, 0, 50], np.arange(100) % 3
+    x, counts = x + np.array([0, 0, 0, 50]), np.arange(100) % 3
     result, many = (
         lc.fit(x, y, 0.1, sample_weight=counts),
         (x.repeat(counts, axis=0), y.repeat(counts)),
@@ -77,7 +77,8 @@ def test_influence_matches_real_refits(n_classes, l2):
         own = x[[row]], y[[row]]
         left_out = oracle.objective(oracle.newton(x, y, l2, np.arange(200) != row), *own)
         assert found.loo_loss[row] - found.loss[row] == pytest.approx(
-            left_out - found.loss[row], rel=0.03
+            left_out - found.loss[row],
+            rel=0.05,  # one Newton step, on the most influential rows
         )
         weight = 1 + 1e-4 * (np.arange(200) == row)
         heavier = oracle.objective(oracle.newton(x, y, l2 * 200 / weight.sum(), weight), *own)

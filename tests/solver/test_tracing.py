@@ -37,7 +37,7 @@ def test_derivatives_match_finite_differences(n_classes, l1):
         gradient = jax.jit(jax.grad(held_out_loss, argnums=range(5)))
         for l2 in (1e-6, 0.1):
             point = [
-                x * [1, 1, 5, 1] + [0, 20, 0, 0] * (l2 > 1e-3),
+                x * [1, 1, 5, 1] + [0, 20 * (l2 > 1e-3), 0, 0],
                 soft,
                 np.log(l2),
                 1.0,
@@ -49,7 +49,7 @@ def test_derivatives_match_finite_differences(n_classes, l1):
                 up, down = (
                     held_out_loss(*point[:i], point[i] + s * step, *point[i + 1 :]) for s in (1, -1)
                 )
-                assert 2 * np.sum(slope * step) == pytest.approx(up - down, rel=1e-4, abs=1e-15)
+                np.testing.assert_allclose(2 * np.sum(slope * step), up - down, 1e-4, 1e-15)
 
 
 def test_derivative_memory_does_not_depend_on_the_iterations():

@@ -109,8 +109,10 @@ def inspect(
 
 def _print_coefficients(model: files.Model, found: files.Coefficients, top: int) -> None:
     terms, classes, values, errors = found
-    against = f"against {model.classes[0]}" if len(classes) == 1 else "of each class"
-    say(f"{model.target.name}: log odds {against}, for each unit of a term. Dates count in days.")
+    what = "of each class" if len(classes) > 1 else "of {1!r} against {0!r}".format(*model.classes)
+    days = " Dates count in days." * any(feature.kind == "date" for feature in model.features)
+    say(f"{model.target.name}: log odds {what}, for each unit of a term.{days}")
+    classes = classes if len(classes) > 1 else ["coefficient"]
     say(f"Fitted to {model.n_rows:,} rows with l2 = {model.l2:.3g} and l1 = {model.l1:.3g}.")
     if errors is None:
         say(f"There are no standard errors: {model.errors}.")

@@ -4,7 +4,7 @@ import importlib
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
 import jax
@@ -20,14 +20,32 @@ CPU_OPTIONS: dict[str, Any] = {
 }
 UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
+# A program takes some hundreds of memory maps, and Linux ends a process that has 65,530.
+MOST_PROGRAMS = 64
+
 _lock, _limits, _users = threading.Lock(), ExitStack(), 0
+_programs: list[Any] = []  # a jitted function, once for each time that it was compiled
+
+
+def compiled(fn: Callable, platform: str, tiny: bool, *static: str) -> Callable:
+    """`jax.jit(fn)`, for use outside any trace. For `tiny` work, compiling is all the cost."""
+    with _lock:
+        if len(_programs) > MOST_PROGRAMS:
+            while _programs:
+                _programs.pop().clear_cache()
+    return _jitted(fn, platform, tiny, static)
 
 
 @cache
-def compiled(fn: Callable, platform: str, tiny: bool, *static: str) -> Callable:
-    """`jax.jit(fn)`, for use outside any trace. For `tiny` work, compiling is all the cost."""
+def _jitted(fn: Callable, platform: str, tiny: bool, static: tuple[str, ...]) -> Callable:
+    @wraps(fn)
+    def counted(*args: Any, **keywords: Any) -> Any:
+        _programs.append(jitted)
+        return fn(*args, **keywords)
+
     options = {**_known_options(), **(UNOPTIMISED if tiny else {})} if platform == "cpu" else None
-    return jax.jit(fn, static_argnames=static, compiler_options=options)
+    jitted = jax.jit(counted, static_argnames=static, compiler_options=options)
+    return jitted
 
 
 @contextmanager

@@ -61,7 +61,9 @@ def fit_rows(
     settings: Settings,
     show: Show,
     stage: str,
+    init: Params | None = None,
 ) -> Fitted:
+    """`init` only shortens the way to the optimum. SGD always starts from zero."""
     if settings.descent is not None:
         width = sum(feature.width for feature in features)
         return _descend(
@@ -74,8 +76,8 @@ def fit_rows(
     show(f"{stage} fit")
     x, y, weight, _ = rows.whole()
     try:
-        long = rows.n_bytes * n_classes > LONG_FIT
-        result = fit(x, y, l2, l1, weight, None, n_classes, progress=report if long else None)
+        progress = report if rows.n_bytes * n_classes > LONG_FIT else None
+        result = fit(x, y, l2, l1, weight, None, n_classes, init=init, progress=progress)
     except SeparationError as error:
         terms = [term for feature in features for term in feature.terms]
         raise SeparationError([terms[column] for column in error.columns]) from None

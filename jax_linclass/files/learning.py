@@ -13,14 +13,14 @@ from jax_linclass.files.settings import MAX_CATEGORIES, MAX_FEATURES
 from jax_linclass.files.values import category_key, name_key, parse_number, tidy
 
 FEW = 20  # so few distinct values say nothing about being identifiers
-ID_NAME = re.compile(r"(^|.*\W)(id|uuid|index|row\W?(names?|number)|unnamed: 0)")
+ID_NAME = re.compile(r"(.*\W)?(id|uuid)|index|row\W?(names?|number)|unnamed: 0")
 
 
 class NumberTally:
     def __init__(self, column: Column) -> None:
         self.column, self.n_rows, self.count = column, 0, 0
         self.mean, self.spread, self.low, self.high = 0.0, 0.0, math.inf, -math.inf
-        self.whole_and_distinct = True
+        self.whole, self.distinct = True, True
 
     def add(self, values: np.ndarray, rows: np.ndarray) -> None:
         values = values[rows]
@@ -36,10 +36,8 @@ class NumberTally:
         self.spread = math.hypot(
             self.spread * (1 - share) ** 0.5, own * share**0.5, step * (share * (1 - share)) ** 0.5
         )
-        if self.whole_and_distinct:
-            self.whole_and_distinct = (values % 1 == 0).all() and len(
-                np.unique(values)
-            ) > 0.95 * len(values)
+        self.whole = self.whole and bool((values % 1 == 0).all())
+        self.distinct = self.distinct and self.whole and len(np.unique(values)) > 0.95 * len(values)
 
     def feature(self, forced: bool, reference: bool) -> Feature | str:
         column, flagged = self.column, self.count < self.n_rows
@@ -47,8 +45,9 @@ class NumberTally:
             return "empty"
         if self.low == self.high and not flagged:
             return "constant"
-        if self.whole_and_distinct and self.count > FEW and column.kind == "number" and not forced:
-            counts_rows = self.high - self.low < 1.5 * self.count
+        span = self.high - self.low
+        if self.whole and min(self.count, span) > FEW and column.kind == "number" and not forced:
+            counts_rows = self.distinct and span < 1.5 * self.count
             if counts_rows or ID_NAME.fullmatch(name_key(re.sub("(?<=[a-z])I", " I", column.name))):
                 return "an identifier"
         spread = float(self.spread) if self.low < self.high else 0.0

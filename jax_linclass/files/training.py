@@ -3,9 +3,11 @@
 import os
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from jax_linclass.core.model import Params
 from jax_linclass.data.checks import Batch
 from jax_linclass.files.arrays import ArrayTable, LibsvmTable
 from jax_linclass.files.columns import Column
@@ -84,7 +86,7 @@ def train(
         if not trial.features:
             trial, held = final, np.zeros_like(held)
 
-        held_out = baseline = None
+        held_out = baseline = init = None
         with _spooled(trial, y, weight, used & ~held) as rows:
             penalties, scores = choose_penalties(rows, len(names), settings, show)
             fit = partial(fit_rows, n_classes=len(names), settings=settings, show=show)
@@ -93,12 +95,13 @@ def train(
                     fitted = fit(rows, trial.features, *penalties(rows.weight), stage="held-out")
                     held_out = score(fitted.params, names, trial.encoded(y, weight, held))
                     baseline = _baseline(y, weight, used & ~held, held)
+                    init = _carried_over(fitted.params, trial, final)
             except SeparationError:  # the final fit raises it too, if all rows are separated
                 notify("No held-out figures: without those rows, the classes are separated.")
 
         with _spooled(final, y, weight, used) as rows:
             l2, l1 = penalties(rows.weight)
-            params, optimum, history = fit(rows, final.features, l2, l1, stage="final")
+            params, optimum, history = fit(rows, final.features, l2, l1, stage="final", init=init)
             errors = errors_in_user_units(optimum, rows.whole(), final.features)
             sample = rows.sample()
 
@@ -140,6 +143,14 @@ def _spooled(selection: Selection, y: np.ndarray, weight: np.ndarray, kept: np.n
     for batch in selection.encoded(y, weight, kept):
         spool.add(batch)
     return spool
+
+
+def _carried_over(params: Params, trial: Selection, final: Selection) -> Params:
+    """The held-out fit's weights, for the terms that the final fit shares with it."""
+    old, new = ([term for f in chosen.features for term in f.terms] for chosen in (trial, final))
+    places = {term: place for place, term in enumerate(old)}
+    with_zeros: Any = np.vstack([params.w, 0 * params.b])
+    return params._replace(w=with_zeros[[places.get(term, -1) for term in new]])
 
 
 def _baseline(

@@ -206,7 +206,7 @@ class Fitter:
                 self._curvature = (request.plan, dtype), found.curvature
             if solution.suspect:
                 found = self.program(separating_direction)(
-                    rows, found.problem, found.theta, found.suspect
+                    rows, found.problem, found.basic, found.suspect
                 )
                 direction = np.abs(np.asarray(found) * solution.problem.scale).max(axis=0)[:-1]
                 if direction.any():

@@ -22,54 +22,76 @@ from jax_linclass.solver.problem import (
     logits_at,
 )
 
-MAX_PROJECTIONS = 8
+MAX_PROJECTIONS = 40
+RULED_OUT = 7.0  # a class this far below a row's own, in logits, may be on its way to infinity
+LEVEL = 0.01
 
 
 def is_suspect(rows: Rows, problem: Problem, theta: Theta) -> Bool[Array, ""]:
     """Separation drives some row's logits far apart, which one pass can rule out."""
     _, spread = rows.reduce(_block_margins, logits_at(theta), problem, op="max")
-    return problem.unpenalised[:-1].any() & (spread > 7)
+    return problem.unpenalised[:-1].any() & (spread > RULED_OUT)
 
 
 def separating_direction(rows: Rows, problem: Problem, theta: Theta, suspect: Array) -> Theta:
     """A direction that separates, verified on every row, or zeros.
 
-    The solver has already run off along any such direction, until the Hessian vanished there. So
-    theta is projected on the Hessian's null space, by v -= solve(H + a little, H v).
+    The solver has already run off along any such direction. So theta is projected on those that
+    keep each row's remaining rivals level with its own class: the null space of a Hessian H in
+    which all rivals weigh alike, by v -= solve(H + a little, H v). The classes that v then lifts
+    highest are rivals too in the next round.
     """
     problem = problem._replace(free=problem.free & problem.unpenalised)
     little = jnp.finfo(theta.dtype).eps ** 0.4
-    blurred = Partial(_blurred_logits, theta, problem.prior, little)
-    preconditioner = invert(measure(rows, problem, blurred), problem)
 
     def project(state: tuple) -> tuple:
-        v, _, _, count = state
-        product = hessian_times(rows, problem, logits_at(theta), v)
+        v, _, worst, count = state
+        sharp, blurred = (
+            Partial(_rival_logits, theta, v, worst, problem.prior, others)
+            for others in (ABSENT_BIAS, jnp.log(little))
+        )
+        preconditioner = invert(measure(rows, problem, blurred), problem)
+        product = hessian_times(rows, problem, sharp, v)
         v -= solve_hessian(rows, problem, blurred, preconditioner, product, 1e-3, 100)[0]
+        return judged(v, count + 1)
+
+    def judged(v: Theta, count: Array) -> tuple:
         worst, best = rows.reduce(_block_margins, Partial(change_in_logits, v), problem, op="max")
-        return v, best > 1, worst < 10 * little, count + 1
+        return v, suspect & (best > 1), worst, count
 
-    direction, large, harmless, _ = while_loop(
-        lambda state: state[1] & ~state[2] & (state[3] < MAX_PROJECTIONS),
+    direction, large, worst, _ = while_loop(
+        lambda state: state[1] & (state[2] > 10 * little) & (state[3] < MAX_PROJECTIONS),
         project,
-        (jnp.where(problem.free, theta, 0), suspect, jnp.array(False), jnp.array(0)),
+        judged(jnp.where(problem.free, theta, 0), jnp.array(0)),
     )
-    return jnp.where(large & harmless, direction, 0)
+    return jnp.where(large & (worst <= 10 * little), direction, 0)
 
 
-def _blurred_logits(theta: Theta, prior: Array, share: float, block: Block) -> PerRow:
-    """The logits once a small share of the base rates is mixed into every probability."""
+def _rival_logits(
+    theta: Theta, v: Theta, worst: Scalar, prior: Array, others: Scalar, block: Block
+) -> PerRow:
+    """0 for each row's own class and its rivals, and `others` for the classes ruled out."""
     z = block_logits(theta, block)
-    p = losses.probability(losses.class_logits(z))
-    blurred = jnp.maximum(jnp.log(p + share * prior[:, None]), ABSENT_BIAS)
-    return blurred[1:] - blurred[:1] if len(z) == 1 else blurred
+    own = _own_classes(block, z)
+
+    def above_own(z: PerRow) -> Array:
+        z = losses.class_logits(z)
+        return z - jnp.where(own, z, jnp.inf).min(axis=0)
+
+    lift = above_own(change_in_logits(v, block))
+    rival = (above_own(z) > -RULED_OUT) | (jnp.abs(lift) < LEVEL) | (lift > worst / 2)
+    logits = jnp.where(prior[:, None] > 0, jnp.where(rival, 0, others), ABSENT_BIAS).astype(z.dtype)
+    return logits[1:] - logits[:1] if len(z) == 1 else logits
+
+
+def _own_classes(block: Block, z: PerRow) -> Bool[Array, "K rows"]:
+    return losses.class_shares(losses.targets(block.y, z)) > 0
 
 
 def _block_margins(block: Block, logits: Partial, problem: Problem) -> tuple[Scalar, Scalar]:
     """How far any row's own class lies below its top logit, and how far any class does."""
     z = logits(block)
-    own = losses.class_shares(losses.targets(block.y, z)) > 0
-    z, present = losses.class_logits(z), problem.prior[:, None] > 0
+    own, z, present = _own_classes(block, z), losses.class_logits(z), problem.prior[:, None] > 0
     below = jnp.where(present, z, -jnp.inf).max(axis=0) - z
     below = jnp.where(present & (block.weight > 0), below, 0)
     return jnp.where(own, below, 0).max(), below.max()

@@ -36,6 +36,7 @@ class Request(NamedTuple):
 
 class Solution(NamedTuple):
     theta: Theta
+    basic: Theta  # the same logits, with nothing moved into the redundant columns
     objective: Scalar
     gap: Scalar
     status: Int[Array, ""]
@@ -70,11 +71,10 @@ def solve(
     state, curvature = minimise(
         rows, problem, theta, request.limits, curvature, keep_curvature, report
     )
-    theta, objective, _ = state.point
+    theta = basic = state.point.theta
     if redundancy is not None:
-        theta = when(
-            redundancy.dependent.any(), lambda: collinearity.least_norm(theta, redundancy), theta
-        )
+        shortest = partial(collinearity.least_norm, basic, redundancy)
+        theta = when(redundancy.dependent.any(), shortest, basic)
 
     status = jnp.where(
         state.n_iter >= request.limits.max_iter, Status.ITERATION_LIMIT, Status.STALLED
@@ -86,9 +86,8 @@ def solve(
     if plan.unpenalised:
         suspect = (status < Status.SEPARATED) & separation.is_suspect(rows, problem, theta)
     n_iter = jnp.maximum(state.n_iter, 0)
-    return Solution(
-        theta, objective, state.gap, status, n_iter, state.unresolved, suspect, problem, curvature
-    )
+    outcome = state.point.objective, state.gap, status, n_iter, state.unresolved, suspect
+    return Solution(theta, basic, *outcome, problem, curvature)
 
 
 def solve_and_certify(rows: Rows, request: Request, curvature: Curvature | None = None) -> Solution:
@@ -96,7 +95,7 @@ def solve_and_certify(rows: Rows, request: Request, curvature: Curvature | None 
     solution = solve(rows, request, curvature)
     if not request.plan.unpenalised:
         return solution
-    theta, suspect = solution.theta, solution.suspect
+    theta, suspect = solution.basic, solution.suspect
     find = partial(separation.separating_direction, rows, solution.problem, theta, suspect)
     separated = when(suspect, find, jnp.zeros_like(theta)).any()
     return solution._replace(

@@ -1,8 +1,9 @@
+import contextlib
 import pickle
 
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import optimize, sparse
 
 import jax_linclass as lc
 from tests import oracle
@@ -70,3 +71,23 @@ def test_iteration_limit_is_an_error_that_carries_the_result():
     result = pickle.loads(pickle.dumps(caught.value)).result
     assert (result.status, result.n_iter) == (lc.Status.ITERATION_LIMIT, 1)
     assert result.objective == pytest.approx(oracle.objective(result.params, X, Y, 0.01))
+
+
+def is_separated(x, y):
+    """By linear programming: can some margin rise while none falls?"""
+    rows, classes = np.c_[x, np.ones(len(x))], np.eye(y.max() + 1)
+    margins = np.array([np.kron(classes[c] - o, row) for row, c in zip(rows, y) for o in classes])
+    best = optimize.linprog(-margins.sum(axis=0), -margins, np.zeros(len(margins)), bounds=(-1, 1))
+    return best.fun < -1e-5
+
+
+def test_separation_is_found_exactly_where_a_linear_program_finds_it():
+    verdicts = []
+    for seed in range(60):
+        x, y = oracle.draw(3, seed, n=150)
+        levels = np.random.default_rng(seed).choice(4, 150, p=[0.6, 0.3, 0.06, 0.04])
+        x = np.c_[x, np.eye(4)[levels]]  # rare levels, and collinear with the bias
+        verdicts.append(is_separated(x, y))
+        with pytest.raises(lc.SeparationError) if verdicts[-1] else contextlib.nullcontext():
+            lc.fit(x, y)
+    assert 10 < sum(verdicts) < 50

@@ -1,7 +1,9 @@
 """NPZ and LIBSVM files as tables."""
 
 import bz2
+import codecs
 import gzip
+import io
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -85,7 +87,11 @@ def open_libsvm(path: Path) -> ArrayTable:
     from sklearn.datasets import load_svmlight_file
 
     with _open(path) as file:
-        x, y = load_svmlight_file(file, zero_based=True)
+        lines = io.BytesIO(file.read().removeprefix(codecs.BOM_UTF8).replace(b"\r", b"\n"))
+    try:
+        x, y = load_svmlight_file(lines, zero_based=True)
+    except ValueError as error:
+        raise ValueError(f"a line is not LIBSVM's `label index:value ...`: {error}") from None
     return LibsvmTable(path, ["label", "features"], len(y), True, [y, sparse.csr_array(x)])
 
 

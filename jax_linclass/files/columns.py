@@ -60,7 +60,8 @@ def survey(
 ) -> list[Column]:
     """A `Column` for each place. One that is `known` keeps its kind, and its style if in doubt."""
     plain, names = table.plain_columns(), table.names
-    values = {place: _present(table, place) for place in places if not plain[place]}
+    dated = {place for place, hint in zip(places, known) if hint and hint.kind == "date"}
+    values = {p: _present(table, p) for p in places if not plain[p] or p in dated}
     columns = []
     for place, hint in zip(places, known):
         if isinstance(table, LibsvmTable) and place == 1:

@@ -51,7 +51,8 @@ def category_key(text: str, keep_case: bool = False) -> str | None:
     if _PLAIN_NUMBER.fullmatch(key):
         digits = f"{Decimal(key):f}"
         return digits.rstrip("0").rstrip(".") if "." in digits else digits
-    return tidy(text) if keep_case else key
+    key = tidy(text) if keep_case else key
+    return key.removesuffix(".") if key[-2:-1].isalpha() else key  # ">50K." is ">50K"
 
 
 def unit_of(text: str) -> str:

@@ -29,6 +29,7 @@ SAME = {
     "trailing separators": text(None, ",", ",\n"),
     "header case": text([[name.upper() + " " for name in HEADER], *BODY]),
     "category case": text().replace("Zürich", " ZÜRICH", 3).replace(",dog", ",Dog ", 2),
+    "full stops": text().replace(",dog", ",dog.", 2),
     "NA and ?": text().replace(",,Z", ",NA,Z").replace(",,G", ",?,G"),
     "day first": text(edited("seen", lambda v: f"{v[8:]}/03/2024")),
     "month first": text(edited("seen", lambda v: f"3/{int(v[8:])}/24")),
@@ -86,6 +87,8 @@ def test_predicting_from_other_units_or_words_is_refused(write):
     ]:
         with pytest.raises(ValueError, match=message):
             files.predict(model, write(text(edited("size", lambda v, s=suffix: v + s))))
+    with pytest.raises(ValueError, match="'seen' should hold dates"):
+        files.predict(model, write(text(edited("seen", lambda v: f"453{v[8:]}"))))
 
 
 def test_a_stray_word_is_announced_and_the_column_stays_numeric(write):
@@ -119,7 +122,7 @@ def test_libsvm_takes_its_base_and_width_from_the_model(write):
     lines = [
         f"{2 * c - 1:+d} " + " ".join(f"{j}:{v}" for j, v in enumerate(row)) for row, c in zip(x, y)
     ]
-    model, notes = files.train(write("\n".join(lines), "data")).model, []
+    model, notes = files.train(write("\r".join(lines), "data")).model, []
     labels, p = files.predict(model, write("1 2:1.5 9:4\n-1\n", "data.t"), notify=notes.append)
     values = files.inspect(model).values
     oracle.assert_close(

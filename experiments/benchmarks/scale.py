@@ -1,5 +1,7 @@
 """Memory and growth, each in a process of its own. Memory is read from /proc, so it needs Linux."""
 
+import ctypes
+import gc
 import multiprocessing
 import re
 import tempfile
@@ -24,6 +26,8 @@ def extra_memory(load: Callable, folder: Path) -> str:
     work = load(folder)
     peaks = []
     for _ in range(2):
+        gc.collect()  # JAX frees the last call's copy of x only now
+        ctypes.CDLL(None).malloc_trim(0)  # or freed pages would be reused unseen
         before = gigabytes("VmRSS")
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
         lc.fit(*work)

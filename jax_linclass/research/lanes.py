@@ -21,7 +21,7 @@ from jax_linclass.solver.plan import Plan
 from jax_linclass.solver.result import Fit, Status
 from jax_linclass.solver.solve import Request, Solution, solve_and_certify, starting_curvature
 
-CPU_ENTRIES = 2**21  # for all lanes together; an accelerator gets 32 times as many
+CPU_ENTRIES = 2**20  # for all lanes together; an accelerator gets 32 times as many
 
 
 def fit_lanes(
@@ -61,14 +61,15 @@ def fit_lanes(
             )
             return jax.tree.map(lambda a: np.asarray(a)[: len(places)], solution)
 
-    # Lanes wait for the slowest. So the first chunk shows how long most need, and the few that
-    # need longer are done again, together.
-    most = patience = min(fitter.max_iter, FIRST_ATTEMPT_ITER)
+    # Lanes wait for the slowest. So they get only as long as most need, and the few that need
+    # longer are done again, together.
+    most = min(fitter.max_iter, FIRST_ATTEMPT_ITER)
+    patience = min(2 * cost - 1, most) if width >= 32 and len(items) > 2 * width else most
     parts: list[Solution] = []
     for places in np.split(np.arange(len(items)), range(width, len(items), width)):
         parts.append(solve_chunk(places, patience))
-        if len(parts) == 1 and width >= 32:
-            patience = int(np.quantile(parts[0].n_iter, 0.9, method="higher"))
+        if np.mean(parts[-1].status == Status.ITERATION_LIMIT) > 0.2:
+            patience = min(2 * patience, most)
         if progress is not None:
             progress(int(places[-1]) + 1, len(items))
     solutions = jax.tree.map(lambda *a: np.concatenate(a), *parts)

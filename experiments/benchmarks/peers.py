@@ -71,8 +71,9 @@ def _peers(work: Workload) -> Iterator[tuple[str, Callable[..., Run]]]:
         yield "glum", partial(_by_tolerance, _glum)
     if work.l1:
         if n_classes == 2:  # neither fits softmax
+            for constant in (10, 1000):
+                yield f"liblinear {constant}", partial(_by_tolerance, partial(_liblinear, constant))
             yield "skglm", partial(_by_tolerance, _skglm)
-            yield "liblinear", partial(_by_tolerance, _liblinear)
         yield "sklearn saga", _by_epochs
         return
     parameters = work.x.shape[1] * (1 if n_classes == 2 else n_classes)
@@ -98,10 +99,7 @@ def _best_threads(solver: str, dtype: str, work: Workload, excess: Callable, cap
 
 def _watched(solver: str, work: Workload, threads: dict, excess: Callable, cap: float) -> Run:
     """One fit, with the clock stopped while its iterates are judged."""
-    run, original = (
-        Run("", [], []),
-        getattr(LinearModelLoss, ITERATES[solver]),
-    )
+    run, original = Run("", [], []), getattr(LinearModelLoss, ITERATES[solver])
     k = 1 if work.y.max() == 1 else work.y.max() + 1
 
     def watch(self: Any, coef: np.ndarray, *args: Any, **options: Any) -> Any:
@@ -174,8 +172,8 @@ def _skglm(work: Workload, tol: float) -> Any:
     return SparseLogisticRegression(alpha=work.l1, tol=tol, max_iter=100)
 
 
-def _liblinear(work: Workload, tol: float) -> Any:
-    # liblinear penalises the bias. A large constant column makes that negligible.
+def _liblinear(constant: float, work: Workload, tol: float) -> Any:
+    # liblinear penalises the bias. A large constant column makes that negligible, but is slower.
     return LogisticRegression(
-        C=work.c, l1_ratio=1, solver="liblinear", tol=tol, intercept_scaling=1e4, random_state=0
+        C=work.c, l1_ratio=1, solver="liblinear", tol=tol, intercept_scaling=constant, max_iter=1000
     )

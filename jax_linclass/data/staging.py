@@ -40,10 +40,12 @@ def choose_layout(n: int, d: int, k: int, is_sparse: bool, platform: str, exact:
         n_blocks, block_rows = 1, small[0] if small else round_up(n)
         while not is_sparse and block_rows > most:
             n_blocks, block_rows = n_blocks * 2, block_rows // 2
-    # Taking a span out of the stack copies it, which pays only if the logits outweigh x.
-    most_logits = 2**27 if platform != "cpu" else 2**17 if d <= 3 * k else 2**22
+    # A span is copied out of the stack, which pays if it then stays in cache for both products.
+    span_rows = 2**20 // (d + 3 * k + 8)
+    if platform != "cpu" or (span_rows < 512 and d > 3 * k):
+        span_rows = (2**22 if platform == "cpu" else 2**27) // k
     span = n_blocks
-    while span > 1 and span * block_rows * k > most_logits:
+    while span > 1 and span * block_rows > span_rows:
         span //= 2
     return Layout(n_blocks, block_rows, span)
 
@@ -106,7 +108,8 @@ def stage(
         pad(np.ones(n, dtype) if weight is None else weight, shape, dtype),
         None if offset is None else pad(offset, shape, dtype),
     )
-    small = mesh is None and blocks.weight.size <= SMALL_SIZES[-1]  # jit moves these more cheaply
+    # jit moves small arrays more cheaply itself.
+    small = mesh is None and sum(a.size for a in jax.tree.leaves(blocks)) <= 2**18
     return Resident(
         blocks if traced or small else devices.share_out(blocks, mesh), layout.span, mesh
     )

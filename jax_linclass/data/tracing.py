@@ -16,7 +16,12 @@ def has_tracer(*values: Any) -> bool:
 
 def is_traced(*values: Any) -> bool:
     """Whether work on these values would be traced. Inside jit even work on constants is."""
-    return has_tracer(values) or has_tracer(jax.device_put(np.zeros(0, np.float32)))
+    return has_tracer(values) or has_tracer(_constant())
+
+
+@jax.jit
+def _constant() -> bool:
+    return True
 
 
 def widest_float() -> np.dtype:

@@ -61,7 +61,8 @@ def choose_plan(
         rows = round_up(int(np.clip(0.7 * one_pass / row_time, least, 30 * least)))
         sample: int | None = rows
         time = rows * (row_time + count * 150) + one_pass * (1 + bool(n_groups)) + count * n * 5
-        if (whole := n * row_time + one_pass * (0.7 + bool(n_groups))) < 1.1 * time + 2e5:
+        whole = n * row_time + one_pass * (0.7 + bool(n_groups))
+        if whole < 1.1 * time + 2e5 * (n <= SMALL_SIZES[-1]):  # it also compiles sooner
             sample, time = None, whole
         time += count * (order_each**3 * size / 80 + 2e4)
         if data.entries_per_row is not None:

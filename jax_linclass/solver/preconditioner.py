@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jax_linclass.core.losses import Scalar
-from jax_linclass.data.rows import each
 from jax_linclass.solver.curvature import Curvature, Diagonal, Groups, Matrices
 from jax_linclass.solver.factor import Square, inverse_root
 from jax_linclass.solver.problem import Problem, Theta, centre, dot
@@ -76,13 +75,20 @@ def invert(curvature: Curvature, problem: Problem) -> Preconditioner:
             scaling(curvature, problem), curvature.groups, problem, jnp.array(False)
         )
 
-    def one_matrix(parts: tuple) -> tuple[Square, Array]:
-        matrix, unit = unit_diagonal(*parts, problem)  # type: ignore[call-arg]
-        root, jitter = inverse_root(matrix)
-        return root * unit, jitter * (jnp.ones_like(unit) @ root**2).max()
+    values, scale, l2, free = per_matrix(curvature, problem)
 
-    roots, jitter_share = each(one_matrix, per_matrix(curvature, problem))
-    return Preconditioner(Blocks(roots), curvature.groups, problem, jitter_share.max() > 0.1)
+    def invert_in_place(i: Array | int, carry: tuple) -> tuple:
+        matrix, unit = unit_diagonal(carry[0][i], scale[i], l2[i], free[i], problem)
+        root, jitter = inverse_root(matrix)
+        lost = jitter * (jnp.ones_like(unit) @ root**2).max() > 0.1
+        return carry[0].at[i].set(root * unit), carry[1] | lost
+
+    start = values, jnp.array(False)
+    if len(values) == 1:
+        roots, unresolved = invert_in_place(0, start)
+    else:
+        roots, unresolved = jax.lax.fori_loop(0, len(values), invert_in_place, start)
+    return Preconditioner(Blocks(roots), curvature.groups, problem, unresolved)
 
 
 def scaling(curvature: Diagonal, problem: Problem) -> Scaling:

@@ -103,7 +103,7 @@ def train(
     epochs: int,
     batch_size: int,
     verify: bool = True,
-    sample_weight: Float[Array, "n"] | None = None,
+    sample_weight: Float[Array, " n"] | None = None,
     **options: Any,
 ) -> tuple[TrainState, Metrics]:
     """A scan over epochs of `train_step`. The metrics have one entry per epoch.
@@ -112,7 +112,7 @@ def train(
     heavy rows would count for too little.
     """
 
-    def step(state: TrainState, rows: Int[Array, "batch"], verify: bool) -> tuple:
+    def step(state: TrainState, rows: Int[Array, " batch"], verify: bool) -> tuple:
         weights = {}
         if sample_weight is not None:
             weights = {"sample_weight": sample_weight[rows], "total_weight": len(rows)}

@@ -18,7 +18,7 @@ def loss(
     x: Float[Array, "n d"],
     y: Shaped[Array, "n *K"],
     l2: Float[ArrayLike, "*d"] = 0.0,
-    sample_weight: Float[Array, "n"] | None = None,
+    sample_weight: Float[Array, " n"] | None = None,
     kind: str = "cross_entropy",
     total_weight: Float[ArrayLike, ""] | None = None,
 ) -> Scalar:
@@ -36,7 +36,7 @@ def grad(
     x: Float[Array, "n d"],
     y: Shaped[Array, "n *K"],
     l2: Float[ArrayLike, "*d"] = 0.0,
-    sample_weight: Float[Array, "n"] | None = None,
+    sample_weight: Float[Array, " n"] | None = None,
     kind: str = "cross_entropy",
     total_weight: Float[ArrayLike, ""] | None = None,
 ) -> Params:
@@ -84,7 +84,7 @@ def _relative_error(candidate: Array, reference: Array, term_size: Array) -> Sca
     return jnp.linalg.norm((candidate - reference) / unit) / size
 
 
-def _shares(z: Array, weight: Array | None, total: ArrayLike | None) -> Float[Array, "n"]:
+def _shares(z: Array, weight: Array | None, total: ArrayLike | None) -> Float[Array, " n"]:
     """Each row's share of the mean. A negative weight gives NaN."""
     if weight is None:
         return jnp.full(z.shape[1], 1 / (z.shape[1] if total is None else total), z.dtype)

@@ -14,7 +14,7 @@ class Params(NamedTuple):
     """Weights `w` (d, k) and bias `b` (k,), where k is 1 for two classes and K otherwise."""
 
     w: Float[Array, "d k"]
-    b: Float[Array, "k"]
+    b: Float[Array, " k"]
 
 
 def init_params(n_features: int, n_classes: int, dtype: DTypeLike | None = None) -> Params:

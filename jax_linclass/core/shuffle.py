@@ -7,7 +7,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 ROUNDS = 32
 
 
-def shuffle(key: PRNGKeyArray, n_rows: int) -> Int[Array, "n"]:
+def shuffle(key: PRNGKeyArray, n_rows: int) -> Int[Array, " n"]:
     """The swap-or-not shuffle: each round pairs all places up, and a coin decides each swap."""
 
     def swap_or_not(places: Array, draws: Array) -> tuple[Array, None]:

@@ -20,7 +20,7 @@ def grad(
     x: Float[Array, "n d"],
     y: Shaped[Array, "n *K"],
     l2: Float[ArrayLike, "*d"] = 0.0,
-    sample_weight: Float[Array, "n"] | None = None,
+    sample_weight: Float[Array, " n"] | None = None,
     kind: str = "cross_entropy",
     total_weight: Float[ArrayLike, ""] | None = None,
 ) -> Params:

@@ -40,7 +40,7 @@ def predict_proba(params: Params, x: Any) -> Float[Array, "n K"]:
     return _on_rows(model.predict_proba, params, x)
 
 
-def predict(params: Params, x: Any) -> Int[Array, "n"]:
+def predict(params: Params, x: Any) -> Int[Array, " n"]:
     """The likeliest class, (n,), from x (n, d). A tie goes to class 1 of two, or else the first.
 
     >>> predict(Params(w=[[2.0]], b=[-1.0]), [[0.0], [0.5]])

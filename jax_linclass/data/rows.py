@@ -25,9 +25,9 @@ class Block(NamedTuple):
 
     x: Float[Array, "rows d"] | SparseMatrix
     y: Shaped[Array, "rows *K"]
-    weight: Float[Array, "rows"]
+    weight: Float[Array, " rows"]
     offset: Float[Array, "rows k"] | None
-    note: Float[Array, "rows"] | None = None  # see `Rows.noting`
+    note: Float[Array, " rows"] | None = None  # see `Rows.noting`
 
 
 # What `fn` is given. A "block" fits in cache, for work that makes copies of x. A "span" of blocks
@@ -114,7 +114,14 @@ def times_rows(w: Float[Array, "k d"], x: Any) -> Float[Array, "k rows"]:
     return jax.lax.dot_general(w, x, (((1,), (1,)), ((), ())))
 
 
-def dense_rows(stacked_x: Any, rows: Int[Array, "m"]) -> Float[Array, "m d"]:
+def dense_columns(x: Any, columns: Int[Array, " m"]) -> Float[Array, "rows m"]:
+    """Distinct columns of a block, in ascending order."""
+    if isinstance(x, SparseMatrix):
+        return x.dense_columns(columns)
+    return x if len(columns) == x.shape[1] else x[:, columns]
+
+
+def dense_rows(stacked_x: Any, rows: Int[Array, " m"]) -> Float[Array, "m d"]:
     """Distinct rows of a stack of blocks. An index past the end gives some finite row."""
     if isinstance(stacked_x, SparseMatrix):  # always a single block
         return jax.tree.map(lambda a: a[0], stacked_x).dense_rows(rows)

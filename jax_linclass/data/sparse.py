@@ -23,7 +23,7 @@ class Pieces:
 
     values: Float[Array, "pieces width"]
     indices: Int[Array, "pieces width"]
-    line: Int[Array, "pieces"]  # ascending
+    line: Int[Array, " pieces"]  # ascending
 
     def times(self, dense: Float[Array, "m k"], n_lines: int) -> Float[Array, "n_lines k"]:
         def add(total: Array, part: Pieces) -> tuple[Array, None]:
@@ -51,7 +51,7 @@ class SparseMatrix:
 
     by_row: Pieces
     by_column: Pieces | None  # a second copy, which makes `r @ x` as fast as `x @ w`
-    row_start: Int[Array, "n+1"] | None  # the first piece of each row
+    row_start: Int[Array, " n+1"] | None  # the first piece of each row
     shape: tuple[int, int] = field(metadata={"static": True})
     batch_pieces: int = field(metadata={"static": True})  # the most that `x[rows]` can need
 
@@ -68,7 +68,7 @@ class SparseMatrix:
         terms = pieces.values[..., None] * r.T[pieces.line][:, None]
         return jnp.zeros((self.shape[1], len(r)), terms.dtype).at[pieces.indices].add(terms).T
 
-    def __getitem__(self, rows: Int[Array, "m"]) -> "SparseMatrix":
+    def __getitem__(self, rows: Int[Array, " m"]) -> "SparseMatrix":
         assert self.row_start is not None
         counts = self.row_start[rows + 1] - self.row_start[rows]
         ends, slots = jnp.cumsum(counts), jnp.arange(self.batch_pieces)
@@ -85,15 +85,22 @@ class SparseMatrix:
     def __pow__(self, power: int) -> "SparseMatrix":
         return self._map(lambda values, _: values**power)
 
-    def __mul__(self, factors: Float[Array, "d"]) -> "SparseMatrix":
+    def __mul__(self, factors: Float[Array, " d"]) -> "SparseMatrix":
         return self._map(lambda values, columns: values * factors[columns])
 
-    def dense_rows(self, rows: Int[Array, "m"]) -> Float[Array, "m d"]:
+    def dense_rows(self, rows: Int[Array, " m"]) -> Float[Array, "m d"]:
         """A few distinct rows as an array. An index past the end gives zeros."""
         m, pieces = len(rows), self.by_row
         slot = jnp.full(self.shape[0], m).at[rows].set(jnp.arange(m), mode="drop")
         dense = jnp.zeros((m, self.shape[1]), pieces.values.dtype)
         return dense.at[slot[pieces.line][:, None], pieces.indices].add(pieces.values, mode="drop")
+
+    def dense_columns(self, columns: Int[Array, " m"]) -> Float[Array, "n m"]:
+        """A few distinct columns as an array."""
+        m, pieces = len(columns), self.by_row
+        slot = jnp.full(self.shape[1], m, jnp.int32).at[columns].set(jnp.arange(m, dtype=jnp.int32))
+        dense = jnp.zeros((self.shape[0], m), pieces.values.dtype)
+        return dense.at[pieces.line[:, None], slot[pieces.indices]].add(pieces.values, mode="drop")
 
     def _map(self, change: Any) -> "SparseMatrix":
         rows, columns = self.by_row, self.by_column

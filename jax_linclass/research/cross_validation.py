@@ -31,8 +31,8 @@ class CrossValidation(NamedTuple):
         fit: the `Fit` on all rows at that point. `fit.l2` and `fit.l1` are the best penalties.
     """
 
-    l2: Float[np.ndarray, "points"]
-    l1: Float[np.ndarray, "points"]
+    l2: Float[np.ndarray, " points"]
+    l1: Float[np.ndarray, " points"]
     log_loss: Float[np.ndarray, "folds points"]
     accuracy: Float[np.ndarray, "folds points"]
     best: int

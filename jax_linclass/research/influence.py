@@ -31,10 +31,10 @@ class Influence(NamedTuple):
         leverage: its share of the effective number of parameters.
     """
 
-    loss: Float[np.ndarray, "n"]
-    loo_loss: Float[np.ndarray, "n"]
-    self_influence: Float[np.ndarray, "n"]
-    leverage: Float[np.ndarray, "n"]
+    loss: Float[np.ndarray, " n"]
+    loo_loss: Float[np.ndarray, " n"]
+    self_influence: Float[np.ndarray, " n"]
+    leverage: Float[np.ndarray, " n"]
 
 
 def influence(

@@ -105,13 +105,14 @@ def _width(data: Dataset, plan: Plan, n_lanes: int) -> int:
         return 1  # JAX's batched factorisations deadlock when CPU devices run them at once
     k, order = n_logits(data.n_classes), data.n_features + 1
     n_blocks, block_rows, _ = data.layout
-    matrices = {"full": (k * order) ** 2, "blocks": k * order**2, "rotated": order**2}
-    entries = 4 * matrices.get(plan.kind, 0) + 30 * k * order + 4 * k * n_blocks * block_rows
+    matrices = {"full": (k * order) ** 2, "blocks": k * order**2, "diagonal": plan.n_rotated**2}
+    entries = 4 * matrices[plan.kind] + 30 * k * order + 4 * k * n_blocks * block_rows
     shared = plan.sample_rows is None and block_rows * order**2 <= PIECE_ENTRIES
     if (plan.kind != "diagonal" and not shared) or plan.unpenalised:
         entries += (
             2 * order * (plan.sample_rows or block_rows) * (k * k if plan.kind == "full" else k)
         )
+    entries += 2 * block_rows * plan.n_rotated
     if data.entries_per_row is not None:
         entries += int(k * block_rows * data.entries_per_row)
     most = max(CPU_ENTRIES * (1 if devices.platform(data.mesh) == "cpu" else 32) // entries, 1)

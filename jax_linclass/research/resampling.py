@@ -81,7 +81,7 @@ def bootstrap(
     data, weight = fitter.data, fitter.data.row_weights()
     first = devices.first_row(data.mesh, len(weight))
 
-    def weights(numbers: Int[Array, "fits"]) -> Float[Array, "fits n"]:
+    def weights(numbers: Int[Array, " fits"]) -> Float[Array, "fits n"]:
         counts = _counts(key, numbers, data.n_rows)
         counts = counts if data.traced else np.asarray(counts)
         return counts[:, first : first + len(weight)] * weight
@@ -90,7 +90,7 @@ def bootstrap(
 
 
 @partial(jax.jit, static_argnames="n")
-def _counts(key: PRNGKeyArray, numbers: Int[Array, "fits"], n: int) -> Int[Array, "fits n"]:
+def _counts(key: PRNGKeyArray, numbers: Int[Array, " fits"], n: int) -> Int[Array, "fits n"]:
     def one(number: Array) -> Array:
         drawn = jax.random.randint(jax.random.fold_in(key, number), (n,), 0, n, jnp.int32)
         return jnp.zeros(n, jnp.int32).at[drawn].add(1)

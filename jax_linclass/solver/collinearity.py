@@ -14,7 +14,7 @@ from jax_linclass.solver.problem import Problem, Theta
 
 
 class Redundancy(NamedTuple):
-    dependent: Bool[Array, "d+1"]
+    dependent: Bool[Array, " d+1"]
     null: Float[Array, "d+1 d+1"]  # column j, if dependent: weights that change no logit
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from jax_linclass.data.rows import Block, dense_rows, each, fold
 from jax_linclass.data.sparse import SparseMatrix
 
-Scale = Float[Array, "d+1"]
+Scale = Float[Array, " d+1"]
 Design = Float[Array, "m d+1"]
 
 PIECE_ENTRIES = 2**22  # the most of a sparse matrix or of a product that is held densely at once
@@ -21,7 +21,7 @@ def design(x: Any, scale: Scale) -> Design:
     return jnp.concatenate([x * (1 / scale[:-1]), jnp.ones_like(x[:, :1])], axis=1)
 
 
-def gram(rows: Design, h: Float[Array, "m"]) -> Float[Array, "d+1 d+1"]:
+def gram(rows: Design, h: Float[Array, " m"]) -> Float[Array, "d+1 d+1"]:
     """sum_i h_i x_i x_i'."""
     return jax.lax.optimization_barrier(rows.T * h) @ rows  # the faster kernel needs this layout
 
@@ -57,7 +57,7 @@ def over_block(product: Callable, block: Block, scale: Scale, h: Float[Array, "*
     x, n = block.x, len(block.weight)
     size = min(n, max(PIECE_ENTRIES // len(scale), 256))
 
-    def piece(rows: Int[Array, "size"]) -> Array:
+    def piece(rows: Int[Array, " size"]) -> Array:
         weights = h.at[..., rows].get(mode="fill", fill_value=0)
         return product(design(x.dense_rows(rows), scale), weights)
 
@@ -65,8 +65,8 @@ def over_block(product: Callable, block: Block, scale: Scale, h: Float[Array, "*
 
 
 def sample(
-    blocks: Block, scale: Scale, score: Float[Array, "n"], size: int
-) -> tuple[Design, Int[Array, "size"], Float[Array, "size"]]:
+    blocks: Block, scale: Scale, score: Float[Array, " n"], size: int
+) -> tuple[Design, Int[Array, " size"], Float[Array, " size"]]:
     """Distinct rows with chances in proportion to `score`: the rows, their places, 1 / chance.
 
     The draw is systematic, so it needs no key and the same data always gives the same fit.

@@ -36,7 +36,7 @@ class State(NamedTuple):
     n_iter: Int[Array, ""]  # -1 until the starting point has been evaluated
     gap: Scalar
     promise: Scalar  # the fall in the objective that the last step was expected to give
-    gains: Float[Array, "kept"]  # the falls that the steps did give, newest first
+    gains: Float[Array, " kept"]  # the falls that the steps did give, newest first
     stretch: Scalar
     shortened: Flag  # whether the last step fell short of its end, and so of any exact zeros
     converged: Flag
@@ -138,8 +138,9 @@ def _estimate_gap(problem: Problem, state: State, promise: Scalar) -> Scalar:
         gap = 4 * jnp.maximum(promise, jnp.sqrt(promise) * jnp.sqrt(recent))
     else:
         gap = 2 * (promise + recent)
-    if problem.plan.kind == "diagonal" and not problem.plan.has_l1:
-        # A diagonal is blind to near-collinear columns. Only the penalty limits what they hide.
+    plan = problem.plan
+    if plan.kind == "diagonal" and not plan.has_l1 and plan.n_rotated < len(problem.l2) - 1:
+        # The columns not turned may be near-collinear. Only the penalty limits what they hide.
         slope = state.point.gradient[:, :-1]
         bound = jnp.sum(jnp.where(slope == 0, 0, slope * slope / problem.l2[:-1])) / 2
         gap = jnp.maximum(gap, jnp.minimum(bound, HIDDEN * promise))

@@ -12,7 +12,8 @@ from jaxtyping import Array
 from jax_linclass.core.losses import Scalar
 from jax_linclass.data.rows import each
 from jax_linclass.solver import preconditioner
-from jax_linclass.solver.curvature import Curvature, Diagonal, Matrices
+from jax_linclass.solver.curvature import Curvature, Matrices
+from jax_linclass.solver.diagonal import Diagonal
 from jax_linclass.solver.factor import Square, cholesky, inverse_root
 from jax_linclass.solver.memory import Memory, newton_step
 from jax_linclass.solver.preconditioner import Line
@@ -63,7 +64,6 @@ def lasso_step(
 
 def _trusted(curvature: Diagonal, problem: Problem, gradient: Theta) -> Diagonal:
     """Curvature enough that no weight moves a logit very far. A rare column may have none left."""
-    assert curvature.reach is not None
     pull = jnp.maximum(jnp.abs(gradient), problem.l1) / curvature.scale
     return curvature._replace(
         spread=jnp.maximum(curvature.spread, pull * curvature.reach / TRUSTED_MOVE)

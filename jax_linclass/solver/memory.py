@@ -23,7 +23,7 @@ class Memory(NamedTuple):
     changes: Float[Array, "length parameters"]
     # The inverse of the matrix of s_i . y_j for i no later than j; zero for unused pairs.
     inverse: Float[Array, "length length"]
-    bends: Float[Array, "length"]  # s_i . y_i
+    bends: Float[Array, " length"]  # s_i . y_i
     newest: Int[Array, ""]
 
 

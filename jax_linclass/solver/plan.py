@@ -11,6 +11,7 @@ from jax_linclass.data.dataset import Dataset
 from jax_linclass.data.sizes import SMALL_SIZES, round_up
 
 MAX_MATRIX_ORDER = 4096
+MOST_BUSY_COLUMNS = 128
 MAX_MATRIX_ENTRIES = 2**25  # over all the classes' blocks
 
 
@@ -19,8 +20,8 @@ MAX_MATRIX_ENTRIES = 2**25  # over all the classes' blocks
 class Plan:
     """All that the compiled solver depends on, apart from array shapes.
 
-    `kind` is how much of the Hessian is kept: "full", "blocks" (one matrix per class), "rotated"
-    (a diagonal per class, in a shared basis) or "diagonal".
+    `kind` is how much of the Hessian is kept: "full", "blocks" (one matrix per class) or
+    "diagonal" (one per class).
     """
 
     kind: str
@@ -31,6 +32,7 @@ class Plan:
     polish: bool = False  # whether to go past the tolerance for as long as each step gains
     sample_rows: int | None = None  # per device or chunk; None is all of them
     n_groups: int = 0  # blocks added for groups of classes that move together
+    n_rotated: int = 0  # columns whose diagonal is taken in a basis that all classes share
     rebuild_cost: int = 1  # in passes over the data
     lanes: bool = False  # whether many weightings of the same rows are solved side by side
 
@@ -79,17 +81,20 @@ def choose_plan(
             best = blocks
     if best.nanoseconds <= 60 * one_pass + 2e7:
         return best.plan
+    if has_l1:  # exact zeros need the columns' own axes
+        return base
     basis_time = order**2 * size * (n / 150 + order / 8)
-    can_rotate = not has_l1 and data.entries_per_row is None and order <= MAX_MATRIX_ORDER
-    if can_rotate and basis_time <= 10 * one_pass:
-        return replace(base, kind="rotated", rebuild_cost=int(3 + basis_time / one_pass))
-    return base
+    if data.entries_per_row is None and order <= MAX_MATRIX_ORDER and basis_time <= 10 * one_pass:
+        return replace(base, n_rotated=order - 1, rebuild_cost=int(3 + basis_time / one_pass))
+    # Room for all the columns that are dense, in a few times the memory that x takes.
+    room = 2 ** round(np.log2(6 * (data.entries_per_row or order) + 1))
+    return replace(base, n_rotated=min(room, MOST_BUSY_COLUMNS, order - 1), rebuild_cost=10)
 
 
 def careful_plan(plan: Plan, n_features: int) -> Plan:
     """The most exact curvature that memory allows, for a problem on which `plan` was slow."""
     k, order, n_groups = n_logits(plan.n_classes), n_features + 1, _n_groups(plan)
-    exact = replace(plan, sample_rows=None, rebuild_cost=min(plan.rebuild_cost, 4))
+    exact = replace(plan, sample_rows=None, n_rotated=0, rebuild_cost=min(plan.rebuild_cost, 4))
     if k * order <= MAX_MATRIX_ORDER:
         return replace(exact, kind="full", n_groups=0)
     if k > 1 and order <= MAX_MATRIX_ORDER and (k + n_groups) * order**2 <= 2 * MAX_MATRIX_ENTRIES:

@@ -8,11 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jax_linclass.core.losses import Scalar
-from jax_linclass.solver.curvature import Curvature, Diagonal, Groups, Matrices
-from jax_linclass.solver.factor import Square, inverse_root
+from jax_linclass.solver.curvature import Curvature, Matrices
+from jax_linclass.solver.diagonal import Diagonal, Rotation
+from jax_linclass.solver.factor import Square, inverse_root, jitter
+from jax_linclass.solver.groups import Groups
 from jax_linclass.solver.problem import Problem, Theta, centre, dot
 
-Line = Float[Array, "order"]
+Line = Float[Array, " order"]
 Lines = Float[Array, "lines d+1"]  # one per class, then one per group
 
 
@@ -33,16 +35,16 @@ class Scaling(NamedTuple):
 
     unit: Lines  # one over the root of the curvature, and 0 where not free
     mean: Lines  # 0 for the bias
-    basis: Float[Array, "d+1 d+1"] | None
+    rotation: Rotation | None
 
     def whiten(self, v: Lines) -> Lines:
-        v = v if self.basis is None else v @ self.basis
+        v = v if self.rotation is None else self.rotation.turn(v)
         return (v - self.mean * v[:, -1:]) * self.unit
 
     def solve(self, v: Lines) -> Lines:
         w = self.whiten(v) * self.unit
         w = w.at[:, -1].add(-(self.mean * w).sum(axis=1))
-        return w if self.basis is None else w @ self.basis.T
+        return w if self.rotation is None else self.rotation.turn(w, back=True)
 
 
 class Preconditioner(NamedTuple):
@@ -71,16 +73,15 @@ class Preconditioner(NamedTuple):
 @partial(jax.jit, inline=True)
 def invert(curvature: Curvature, problem: Problem) -> Preconditioner:
     if isinstance(curvature, Diagonal):
-        return Preconditioner(
-            scaling(curvature, problem), curvature.groups, problem, jnp.array(False)
-        )
+        parts = scaling(curvature, problem)
+        return Preconditioner(parts, curvature.groups, problem, _is_lost(curvature, parts))
 
     values, scale, l2, free = per_matrix(curvature, problem)
 
     def invert_in_place(i: Array | int, carry: tuple) -> tuple:
         matrix, unit = unit_diagonal(carry[0][i], scale[i], l2[i], free[i], problem)
-        root, jitter = inverse_root(matrix)
-        lost = jitter * (jnp.ones_like(unit) @ root**2).max() > 0.1
+        root, added = inverse_root(matrix)
+        lost = added * (jnp.ones_like(unit) @ root**2).max() > 0.1
         return carry[0].at[i].set(root * unit), carry[1] | lost
 
     start = values, jnp.array(False)
@@ -92,15 +93,27 @@ def invert(curvature: Curvature, problem: Problem) -> Preconditioner:
 
 
 def scaling(curvature: Diagonal, problem: Problem) -> Scaling:
-    scale, mean, spread, basis, groups, _ = curvature
-    if basis is None:
-        size, mean = jnp.hypot(scale * jnp.sqrt(spread), jnp.sqrt(problem.l2)), mean * scale
-    else:
-        size = jnp.sqrt(spread + (problem.l2 / scale / scale) @ basis**2)
-        basis = basis / scale[:, None] * problem.free.any(axis=0)[:, None]
-    free = _free_lines(problem, groups)
-    free = free if basis is None else free.any(axis=1, keepdims=True)
-    return Scaling(jnp.where(free & (size > 0), 1 / size, 0), mean, basis)
+    scale, mean, spread, rotation, groups, _ = curvature
+    unit, root_l2, free = scale, jnp.sqrt(problem.l2), _free_lines(problem, groups)
+    if rotation is not None:  # the basis takes over the turned columns' units and freedom
+        columns, basis = rotation
+        basis = basis / scale[columns, None] * free.any(axis=0)[columns, None]
+        turned_l2 = jnp.linalg.norm(root_l2[columns, None] * basis, axis=0)
+        unit, root_l2 = unit.at[columns].set(1), root_l2.at[columns].set(turned_l2)
+        free = free.at[:, columns].set(free.any(axis=1, keepdims=True))
+        rotation = Rotation(columns, basis)
+    size = jnp.hypot(unit * jnp.sqrt(spread), root_l2)
+    return Scaling(jnp.where(free & (size > 0), 1 / size, 0), mean * unit, rotation)
+
+
+def _is_lost(curvature: Diagonal, parts: Scaling) -> Bool[Array, ""]:
+    """Whether some turned direction's curvature is no more than the rounding in its terms."""
+    if parts.rotation is None:
+        return jnp.array(False)
+    columns, basis = parts.rotation
+    sizes = (curvature.scale * jnp.sqrt(curvature.reach))[columns]
+    terms = curvature.spread[:, -1:] * ((sizes[:, None] * basis) ** 2).sum(axis=0)
+    return (jitter(terms.dtype) * terms * parts.unit[:, columns] ** 2).max() > 0.1
 
 
 def _free_lines(problem: Problem, groups: Groups | None) -> Bool[Array, "lines d+1"]:
@@ -122,7 +135,7 @@ def per_matrix(curvature: Matrices, problem: Problem) -> tuple:
 
 
 def unit_diagonal(
-    values: Square, scale: Line, l2: Line, free: Bool[Array, "order"], problem: Problem
+    values: Square, scale: Line, l2: Line, free: Bool[Array, " order"], problem: Problem
 ) -> tuple[Square, Line]:
     """`unit * Hessian * unit`, whose diagonal is 1, and `unit`, which is 0 where not free."""
     # Squaring nothing in the user's units keeps columns of 1e-200 or 1e200 in range.

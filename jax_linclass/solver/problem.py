@@ -27,12 +27,12 @@ ABSENT_BIAS = -1e9
 
 class Problem(NamedTuple):
     plan: Plan
-    l2: Float[Array, "d+1"]
-    l1: Float[Array, "d+1"]
+    l2: Float[Array, " d+1"]
+    l1: Float[Array, " d+1"]
     total_weight: Scalar
     n_rows: Scalar  # of positive weight
-    prior: Float[Array, "K"]  # each class's share of the weight
-    scale: Float[Array, "d+1"]  # each column's mean size
+    prior: Float[Array, " K"]  # each class's share of the weight
+    scale: Float[Array, " d+1"]  # each column's mean size
     free: Bool[Array, "k d+1"]  # what the solver may move
     valid: Bool[Array, ""]
 
@@ -41,7 +41,7 @@ class Problem(NamedTuple):
         return (self.prior[:, None] > 0) if len(self.prior) > 2 else jnp.ones((1, 1), bool)
 
     @property
-    def unpenalised(self) -> Bool[Array, "d+1"]:
+    def unpenalised(self) -> Bool[Array, " d+1"]:
         return (self.l2 == 0) & (self.l1 == 0)
 
 
@@ -66,8 +66,8 @@ def pull_back(slopes: PerRow, block: Block) -> Theta:
 def describe(
     rows: Rows,
     plan: Plan,
-    l2: Float[Array, "d+1"],
-    l1: Float[Array, "d+1"],
+    l2: Float[Array, " d+1"],
+    l1: Float[Array, " d+1"],
     scale: Array | None = None,
 ) -> Problem:
     """One pass for the totals, the columns' sizes unless they are known, and any invalid value."""

@@ -28,8 +28,8 @@ from jax_linclass.solver.result import Status
 
 class Request(NamedTuple):
     plan: Plan
-    l2: Float[Array, "d+1"]
-    l1: Float[Array, "d+1"]
+    l2: Float[Array, " d+1"]
+    l1: Float[Array, " d+1"]
     guess: Theta  # NaN where there is none
     limits: Limits
 

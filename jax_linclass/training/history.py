@@ -24,10 +24,10 @@ class History(NamedTuple):
         diverged: whether the loss was not finite, or over ten times that at the start.
     """
 
-    loss: Float[Array, "epochs"]
-    grad_error: Float[Array, "epochs"]
-    step: Int[Array, "epochs"]
-    diverged: Bool[Array, "epochs"]
+    loss: Float[Array, " epochs"]
+    grad_error: Float[Array, " epochs"]
+    step: Int[Array, " epochs"]
+    diverged: Bool[Array, " epochs"]
 
 
 class TrainingError(RuntimeError):

@@ -73,7 +73,7 @@ def train(
     if "l2" in options:
         options["l2"] /= mesh.size  # each device adds its share of the penalty
 
-    def step(state: TrainState, rows: Int[Array, "batch"], verify: bool) -> tuple:
+    def step(state: TrainState, rows: Int[Array, " batch"], verify: bool) -> tuple:
         def over(fn: Callable, op: str = "sum") -> Callable:
             return partial(_over_batch, partial(fn, **options), op, mesh, shards, rows)
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -37,12 +39,13 @@ def test_awkward_data_reaches_the_optimum(seed, n_classes, dtype):
     assert np.abs(lc.predict_proba(result.params, x) - oracle.proba(best, x)).max() < 1e-4
 
 
-@pytest.mark.parametrize("kind", ["full", "blocks", "rotated", "diagonal"])
-def test_gap_does_not_flatter_with_any_preconditioner(kind, monkeypatch):
-    from dataclasses import replace
-
+@pytest.mark.parametrize(
+    ("kind", "n_rotated"), [("full", 0), ("blocks", 0), ("diagonal", 2), ("diagonal", None)]
+)
+def test_gap_does_not_flatter_with_any_preconditioner(kind, n_rotated, monkeypatch):
     choose = fitter.choose_plan
     changes = {"kind": kind, "polish": False, "n_groups": int(kind == "blocks"), "sample_rows": 100}
+    changes["n_rotated"] = awkward(0, 3, float)[0].shape[1] if n_rotated is None else n_rotated
     monkeypatch.setattr(fitter, "choose_plan", lambda *args: replace(choose(*args), **changes))
 
     @settings(max_examples=40)
@@ -56,6 +59,17 @@ def test_gap_does_not_flatter_with_any_preconditioner(kind, monkeypatch):
         assert result.gap <= tol * found and result.objective == pytest.approx(found, rel=1e-8)
 
     check()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_collinear_columns_among_thousands_of_sparse_ones(dtype):
+    x, y = oracle.draw(n=6000)
+    x = (x @ (1e4 + np.diag([0, 10, 1, 100]))).astype(dtype)
+    own_column = sparse.eye_array(6000, dtype=dtype)
+    l2 = np.r_[np.full(6000, 1e3), np.full(4, 1e-7)]  # so strong that the sparse ones do nothing
+    result = lc.fit(sparse.hstack([own_column, x]), y, l2)
+    least = oracle.objective(oracle.newton(x, y, 1e-7), x, y, 1e-7)
+    assert result.objective == pytest.approx(least, rel=1e-6)
 
 
 def test_float32_at_size_matches_scikit_learn():

@@ -2,6 +2,7 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -16,11 +17,12 @@ def examples(page):
 @pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
 def test_a_lesson_holds_its_claims_and_draws_its_figure(lesson, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(lesson))
+    with np.printoptions():  # a lesson may change them
+        runpy.run_path(str(lesson))
     assert (tmp_path / f"{lesson.stem}.png").stat().st_size > 10_000
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda path: path.stem)
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda path: path.stem)
 def test_examples_run_and_print_what_their_comments_say(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     code = "".join(examples(page))

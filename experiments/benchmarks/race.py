@@ -14,6 +14,7 @@ from workloads import ARRIVED, Workload, judge, timed
 import jax_linclass as lc
 
 CAP_SECONDS = 120
+L1_CAP_SECONDS = 60  # those peers start again for each tolerance, which takes several times this
 
 
 def lasso(load: Callable, c: float, binary: bool = False) -> Callable[[Path], Workload]:
@@ -54,7 +55,7 @@ def run_ours(work: Workload) -> tuple[float, float, peers.Run]:
     """The first call's seconds, the optimum, and a run whose last point is the default fit."""
     jax.clear_caches()
     first, result = timed(partial(lc.fit, *work))
-    seconds, result = timed(partial(lc.fit, *work), 3 if first > 5 else 9)
+    seconds, result = timed(partial(lc.fit, *work), 1 if first > 30 else 3 if first > 5 else 9)
     objective = judge(work)
     tight = lc.fit(work.x.astype(np.float64), *work[1:], init=result.params, tol=1e-10)
     optimum = objective(*tight.params)
@@ -84,18 +85,19 @@ def main() -> None:
     for name in options.only:
         work = PROBLEMS[name](options.data)
         first, optimum, ours = run_ours(work)
-        others = peers.race(work, optimum, CAP_SECONDS)
+        cap = L1_CAP_SECONDS if work.l1 else CAP_SECONDS
+        others = peers.race(work, optimum, cap)
         results[name] = [ours, *others]
         print(f"{name} {work.x.shape}: optimum {optimum:.10f}, our first call {first:.2f} s")
         for run in results[name]:
-            print(f"  {run.name:34} {run.seconds[-1]:8.3f} s, {run.excess[-1]:8.1e} above")
+            print(f"  {run.name:34} {run.seconds[-1]:8.4f} s, {run.excess[-1]:8.1e} above")
         if min(min(run.excess) for run in others) < -ARRIVED / 10:
             raise RuntimeError("A peer went below what was taken for the optimum.")
         best = min(run.arrival for run in others)
         if best < np.inf:
             print(f"  {best / ours.arrival:.1f} times sooner than the fastest peer", flush=True)
         else:
-            print(f"  no peer arrived: over {CAP_SECONDS / ours.arrival:.0f} times", flush=True)
+            print(f"  no peer arrived: over {cap / ours.arrival:.1f} times", flush=True)
         plot(results, options.out / "race.png")
 
 

@@ -1,4 +1,4 @@
-"""Shortening a step until it descends. The first length nearly always does, in one pass."""
+"""Finding a length at which a step descends. The first length nearly always does, in one pass."""
 
 from functools import partial
 from typing import NamedTuple
@@ -28,6 +28,8 @@ class Search(NamedTuple):
     gain: Scalar  # the fall in the objective, judged from gradients, which round less
     accepted: Bool[Array, ""]
     tries_left: Int[Array, ""]
+    too_short: Scalar
+    too_long: Scalar
 
 
 def slope(problem: Problem, theta: Theta, gradient: Theta, step: Theta) -> Scalar:
@@ -43,7 +45,8 @@ def search(rows: Rows, problem: Problem, start: Point, step: Theta, wanted: Arra
         return _judge(problem, start, step, state, Point(theta, *evaluate(rows, problem, theta)))
 
     one = jnp.ones_like(start.objective)
-    state = Search(start, one, 0 * one, jnp.array(False), jnp.where(wanted, MAX_TRIES, 0))
+    tries = jnp.where(wanted, MAX_TRIES, 0)
+    state = Search(start, one, 0 * one, jnp.array(False), tries, 0 * one, one)
     return while_loop(lambda state: state.tries_left > 0, attempt, state)
 
 
@@ -54,7 +57,7 @@ def _judge(problem: Problem, start: Point, step: Theta, state: Search, trial: Po
     after = slope(problem, start.theta, trial.gradient, step)
     rise = trial.objective - start.objective
     rounding = 16 * jnp.finfo(step.dtype).eps * (start.objective + 0.1)
-    accepted = jnp.isfinite(trial.objective + after) & (
+    descends = jnp.isfinite(trial.objective + after) & (
         (rise < 1e-4 * before - rounding)
         | (after <= 0)  # by convexity, the objective fell all the way
         | ((rise <= rounding) & (after < -0.9 * before))
@@ -65,10 +68,19 @@ def _judge(problem: Problem, start: Point, step: Theta, state: Search, trial: Po
     shorter = jnp.where(parabola > 0.02, jnp.minimum(parabola, 0.5), 0.02)
     # A step that is still too long after several cuts is wrong by orders of magnitude.
     shorter = jnp.where(state.tries_left < MAX_TRIES - 3, shorter / 8, shorter)
+    # Rows that are all but certain have no curvature until a step runs into them. A step that was
+    # cut back far short of such a wall would gain little, and teach L-BFGS nothing of it.
+    steep = descends & (after < 0.9 * before) & (state.too_long > 1.2 * state.length)
+    too_short = jnp.where(descends, state.length, state.too_short)
+    too_long = jnp.where(descends, state.too_long, state.length)
+    between = jnp.where(too_short > 0, jnp.sqrt(too_short * too_long), state.length * shorter)
+    accepted = descends & ~(steep & (state.tries_left > MAX_TRIES // 2))
     return Search(
         point=trial,
-        length=jnp.where(accepted, state.length, state.length * shorter),
+        length=jnp.where(accepted, state.length, between),
         gain=jnp.abs(before + after) / 2,
         accepted=accepted,
         tries_left=jnp.where(accepted, 0, state.tries_left - 1),
+        too_short=too_short,
+        too_long=too_long,
     )

@@ -146,7 +146,7 @@ def test_absent_class_keeps_its_column():
 
 
 def test_more_columns_than_rows():
-    x, y = oracle.draw(3, n=40, d=1500)
+    x, y = oracle.draw(3, n=40, d=900)
     for l2 in (1e-9, 1.0):
         basis = np.linalg.qr(x.T)[0]  # the optimum lies in the span of the rows
         least = oracle.objective(oracle.newton(x @ basis, y, l2), x @ basis, y, l2)

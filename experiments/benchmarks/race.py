@@ -51,18 +51,26 @@ def stopped_early(work: Workload, max_iter: int) -> lc.Fit:
         return error.result
 
 
-def run_ours(work: Workload) -> tuple[float, float, peers.Run]:
-    """The first call's seconds, the optimum, and a run whose last point is the default fit."""
+def time_ours(work: Workload, first: float) -> list[float]:
+    repeats = 1 if first > 30 else 3 if first > 5 else 9
+    return [timed(partial(lc.fit, *work))[0] for _ in range(repeats)]
+
+
+def run_all(work: Workload, cap: float) -> tuple[float, float, list[peers.Run]]:
+    """Our first call's seconds, the optimum, and the runs. Ours ends at the default fit."""
     jax.clear_caches()
     first, result = timed(partial(lc.fit, *work))
-    seconds, result = timed(partial(lc.fit, *work), 1 if first > 30 else 3 if first > 5 else 9)
     objective = judge(work)
     tight = lc.fit(work.x.astype(np.float64), *work[1:], init=result.params, tol=1e-10)
     optimum = objective(*tight.params)
     budgets = sorted({int(result.n_iter * share) for share in (0.1, 0.25, 0.5)})
-    points = [*(timed(partial(stopped_early, work, n)) for n in budgets), (seconds, result)]
+    points = [timed(partial(stopped_early, work, n)) for n in budgets]
+    seconds = time_ours(work, first)
+    others = peers.race(work, optimum, cap)
+    seconds += time_ours(work, first)  # before and after, since a machine's speed drifts
+    points.append((float(np.median(seconds)), result))
     excess = [objective(*fit.params) / optimum - 1 for _, fit in points]
-    return first, optimum, peers.Run("jax_linclass", [t for t, _ in points], excess)
+    return first, optimum, [peers.Run("jax_linclass", [t for t, _ in points], excess), *others]
 
 
 def plot(results: dict[str, list[peers.Run]], path: Path) -> None:
@@ -84,10 +92,9 @@ def main() -> None:
     options, results = workloads.command_line(__doc__, PROBLEMS), {}
     for name in options.only:
         work = PROBLEMS[name](options.data)
-        first, optimum, ours = run_ours(work)
         cap = L1_CAP_SECONDS if work.l1 else CAP_SECONDS
-        others = peers.race(work, optimum, cap)
-        results[name] = [ours, *others]
+        first, optimum, results[name] = run_all(work, cap)
+        ours, *others = results[name]
         print(f"{name} {work.x.shape}: optimum {optimum:.10f}, our first call {first:.2f} s")
         for run in results[name]:
             print(f"  {run.name:34} {run.seconds[-1]:8.4f} s, {run.excess[-1]:8.1e} above")

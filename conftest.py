@@ -1,12 +1,15 @@
 """Settings for the tests and the docstring examples, made before JAX starts."""
 
 import os
+from importlib.metadata import version
 
 import pytest
 from hypothesis import settings
 
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # compiling is the cost
+# Compiling is most of the tests' time. JAX 0.10 still has an older, quicker code generator.
+quicker = " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10.")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + quicker)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # test processes share a GPU
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -63,9 +63,10 @@ def run_all(work: Workload, cap: float) -> tuple[float, float, list[peers.Run]]:
     objective = judge(work)
     tight = lc.fit(work.x.astype(np.float64), *work[1:], init=result.params, tol=1e-10)
     optimum = objective(*tight.params)
-    budgets = sorted({int(result.n_iter * share) for share in (0.1, 0.25, 0.5)})
+    shares = (0.1, 0.25, 0.5) if first < 30 else (0.1,)
+    budgets = sorted({int(result.n_iter * share) for share in shares})
     points = [timed(partial(stopped_early, work, n)) for n in budgets]
-    seconds = time_ours(work, first)
+    seconds = time_ours(work, first) if first < 30 else [first]
     others = peers.race(work, optimum, cap)
     seconds += time_ours(work, first)  # before and after, since a machine's speed drifts
     points.append((float(np.median(seconds)), result))

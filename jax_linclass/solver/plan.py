@@ -11,7 +11,7 @@ from jax_linclass.data.dataset import Dataset
 from jax_linclass.data.sizes import SMALL_SIZES, round_up
 
 MAX_MATRIX_ORDER = 4096
-MOST_BUSY_COLUMNS = 128
+MOST_BUSY_COLUMNS = 64
 MAX_MATRIX_ENTRIES = 2**25  # over all the classes' blocks
 
 

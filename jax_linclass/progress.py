@@ -21,7 +21,8 @@ class Bar:
         self.show(f"{done:,} of {total:,}", completed=done, total=total)
 
     def iteration(self, number: int, objective: float, gap: float) -> None:
-        self.show(f"step {number}, objective {objective:.7g}, gap {gap:.1e}")
+        proved = f", gap {gap:.1e}" if gap < float("inf") else ""
+        self.show(f"step {number}, objective {objective:.7g}{proved}")
 
     def show(self, note: str, completed: int | None = None, total: int | None = None) -> None:
         self.progress.update(self.task, note=note, completed=completed, total=total)

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Int, Shaped
 
 from jax_linclass.data.sparse import SparseMatrix
 
+MOST_DENSE_COLUMNS = 64
 COMBINE = {"sum": jnp.add, "max": jnp.maximum}
 ACROSS_DEVICES = {"sum": jax.lax.psum, "max": jax.lax.pmax}
 
@@ -42,6 +43,9 @@ class Rows(Protocol):
     def noting(self, fn: Callable, *args: Any) -> "Rows":
         """The same rows with `fn(block, *args)` as their note, if there is room to keep one."""
 
+    def thinned(self, fn: Callable, *args: Any, size: int) -> "Rows":
+        """Only the block `fn(stack, *args, size)` from each device's stack."""
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -57,6 +61,9 @@ class Resident:
 
     def noting(self, fn: Callable, *args: Any) -> "Resident":
         return replace(self, blocks=self.blocks._replace(note=_map(self, args, fn)))
+
+    def thinned(self, fn: Callable, *args: Any, size: int) -> "Resident":
+        return Resident(_thin(self, args, fn, size), 1, self.mesh)
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4), inline=True)
@@ -75,6 +82,14 @@ def _reduce(rows: Resident, args: tuple, fn: Callable, op: str, grain: Grain) ->
 @partial(jax.jit, static_argnums=2, inline=True)
 def _map(rows: Resident, args: tuple, fn: Callable) -> Array:
     return _on_devices(lambda blocks, args: each(lambda b: fn(b, *args), blocks), rows, args, True)
+
+
+@partial(jax.jit, static_argnums=(2, 3), inline=True)
+def _thin(rows: Resident, args: tuple, fn: Callable, size: int) -> Block:
+    def on_device(blocks: Block, args: tuple) -> Block:
+        return jax.tree.map(lambda a: a[None], fn(blocks, *args, size))
+
+    return _on_devices(on_device, rows, args, split_result=True)
 
 
 def _on_devices(fn: Callable, rows: Resident, args: tuple, split_result: bool) -> Any:
@@ -119,6 +134,15 @@ def dense_columns(x: Any, columns: Int[Array, " m"]) -> Float[Array, "rows m"]:
     if isinstance(x, SparseMatrix):
         return x.dense_columns(columns)
     return x if len(columns) == x.shape[1] else x[:, columns]
+
+
+def some_columns(x: Any, columns: Int[Array, " m"]) -> Any:
+    """The same, but many columns of a sparse matrix stay sparse."""
+    if not len(columns):
+        return jnp.zeros((x.shape[0], 0), bool)
+    if isinstance(x, SparseMatrix) and len(columns) > MOST_DENSE_COLUMNS:
+        return x if len(columns) == x.shape[1] else x.sparse_columns(columns)
+    return dense_columns(x, columns)
 
 
 def dense_rows(stacked_x: Any, rows: Int[Array, " m"]) -> Float[Array, "m d"]:

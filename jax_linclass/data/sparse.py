@@ -97,10 +97,16 @@ class SparseMatrix:
 
     def dense_columns(self, columns: Int[Array, " m"]) -> Float[Array, "n m"]:
         """A few distinct columns as an array."""
+        pieces = self.sparse_columns(columns).by_row
+        dense = jnp.zeros((self.shape[0], len(columns)), pieces.values.dtype)
+        return dense.at[pieces.line[:, None], pieces.indices].add(pieces.values)
+
+    def sparse_columns(self, columns: Int[Array, " m"]) -> "SparseMatrix":
         m, pieces = len(columns), self.by_row
         slot = jnp.full(self.shape[1], m, jnp.int32).at[columns].set(jnp.arange(m, dtype=jnp.int32))
-        dense = jnp.zeros((self.shape[0], m), pieces.values.dtype)
-        return dense.at[pieces.line[:, None], slot[pieces.indices]].add(pieces.values, mode="drop")
+        indices = slot[pieces.indices]
+        pieces = Pieces(jnp.where(indices < m, pieces.values, 0), indices % m, pieces.line)
+        return SparseMatrix(pieces, None, None, (self.shape[0], m), 0)
 
     def _map(self, change: Any) -> "SparseMatrix":
         rows, columns = self.by_row, self.by_column

@@ -150,6 +150,9 @@ class Streamed:
     def noting(self, fn: Callable, *args: Any) -> "Streamed":
         return self
 
+    def thinned(self, fn: Callable, *args: Any, size: int) -> "Streamed":
+        return self  # reading costs more than all that is done with the rows
+
     def _staged(self) -> Iterator[Resident]:
         seen = 0
         for chunk in self.chunks():

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import custom_vmap
 
 T = TypeVar("T")
 
@@ -54,7 +57,43 @@ def while_loop(keep_going: Callable[[T], Any], body: Callable[[T], T], state: T)
 
 
 def when(condition: Any, compute: Callable[[], T], otherwise: T) -> T:
-    """The same for a branch."""
-    if has_tracer(condition):
-        return jax.lax.cond(condition, compute, lambda: otherwise)
-    return compute() if condition else otherwise
+    """The same for a branch. Under vmap it is computed only if some lane needs it."""
+    if not has_tracer(condition):
+        return compute() if condition else otherwise
+
+    def chosen() -> T:
+        return jax.tree.map(partial(jnp.where, condition), compute(), otherwise)
+
+    return jax.lax.cond(_in_any_lane(condition), chosen, lambda: otherwise)
+
+
+@custom_vmap
+def _in_any_lane(condition: Any) -> Any:
+    return condition
+
+
+@_in_any_lane.def_vmap
+def _over_lanes(_: int, batched: list[bool], condition: Any) -> tuple[Any, bool]:
+    return _in_any_lane(condition.any()), False
+
+
+def unbatched_on_cpu(factorise: Callable[..., T]) -> Callable[..., T]:
+    """Under vmap, a CPU takes the lanes in turn.
+
+    JAX's batched LAPACK calls wait for XLA's own threads, and deadlock if several run at once.
+    """
+    single = custom_vmap(factorise)
+
+    @single.def_vmap
+    def over_lanes(size: int, batched: list[bool], *args: Any) -> tuple[T, Any]:
+        args = tuple(
+            a if b else jnp.broadcast_to(a, (size, *a.shape)) for a, b in zip(args, batched)
+        )
+        result = jax.lax.platform_dependent(
+            args,
+            cpu=partial(jax.lax.map, lambda lane: single(*lane)),
+            default=lambda lanes: jax.vmap(factorise)(*lanes),
+        )
+        return result, jax.tree.map(lambda _: True, result)
+
+    return jax.jit(single, inline=True)

@@ -71,7 +71,7 @@ def fit_rows(
         )
 
     def report(step: int, objective: float, gap: float) -> None:
-        show(f"{stage} fit, step {step}, gap {gap:.0e}")
+        show(f"{stage} fit, step {step}, objective {objective:.7g}")
 
     show(f"{stage} fit")
     x, y, weight, _ = rows.whole()

@@ -10,7 +10,7 @@ from jax_linclass.data import checks
 from jax_linclass.data.rows import Block, Rows
 from jax_linclass.data.tracing import exact_arithmetic, has_tracer
 from jax_linclass.solver.fitter import Fitter
-from jax_linclass.solver.problem import describe, evaluate, starting_point
+from jax_linclass.solver.problem import evaluate, starting_point
 from jax_linclass.solver.result import Status
 from jax_linclass.solver.solve import Request
 
@@ -68,7 +68,7 @@ def _automatic(fitter: Fitter, name: str) -> np.ndarray:
 
 def _survey(rows: Rows, request: Request) -> tuple:
     """Validity; then per column the least L1 that keeps it at zero, its variance, and its unit."""
-    problem = describe(rows, request.plan, request.l2, request.l1)
+    problem = request.problem(rows)
     _, gradient = evaluate(rows, problem, starting_point(problem, request.guess))
     scale = problem.scale[:-1]
     first, second = rows.reduce(_block_moments, scale, grain="block") / problem.total_weight

@@ -20,7 +20,6 @@ from jax_linclass.solver.problem import (
     Problem,
     Theta,
     block_logits,
-    describe,
     evaluate,
 )
 from jax_linclass.solver.result import Fit, Status
@@ -84,7 +83,7 @@ def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
     theta: Any = np.nan_to_num(request.guess, nan=ABSENT_BIAS)
     with exact_arithmetic(float64=True):
         rows = fitter.rows(FLOAT64)
-        problem = to_host(describe(rows, request.plan, request.l2, request.l1))
+        problem = to_host(request.problem(rows))
         if not problem.valid:
             fitter.data.find_bad_value()
         objective, gradient = to_host(evaluate(rows, problem, theta))
@@ -140,10 +139,10 @@ def _invert(hessian: np.ndarray, ridge: np.ndarray, free: np.ndarray, smooth: An
 
 def _block_hessian(block: Block, theta: Theta, scale: gram.Scale) -> Any:
     h = row_hessians(block_logits(theta, block)) * block.weight
-    return gram.over_block(gram.kronecker_gram, block, scale, h)
+    return gram.over_rows(gram.kronecker_gram, block.x, scale, h)
 
 
 def _block_scores(block: Block, theta: Theta, scale: gram.Scale) -> Any:
     z = block_logits(theta, block)
     r = losses.residual(z, losses.targets(block.y, z))
-    return gram.over_block(gram.kronecker_gram, block, scale, r[:, None] * r * block.weight)
+    return gram.over_rows(gram.kronecker_gram, block.x, scale, r[:, None] * r * block.weight)

@@ -14,12 +14,13 @@ from jax_linclass.data.dataset import Dataset
 from jax_linclass.data.rows import Resident
 from jax_linclass.data.tracing import exact_arithmetic
 from jax_linclass.research.path import Progress
+from jax_linclass.solver.attempts import HASTY_ITER
 from jax_linclass.solver.curvature import Curvature
-from jax_linclass.solver.fitter import FIRST_ATTEMPT_ITER, Fitter, limited
+from jax_linclass.solver.fitter import Fitter, limited
 from jax_linclass.solver.gram import PIECE_ENTRIES
 from jax_linclass.solver.plan import Plan
 from jax_linclass.solver.result import Fit, Status
-from jax_linclass.solver.solve import Request, Solution, solve_and_certify, starting_curvature
+from jax_linclass.solver.solve import Request, Solution, solve_whole, starting_curvature
 
 CPU_ENTRIES = 2**20  # for all lanes together; an accelerator gets 32 times as many
 
@@ -63,7 +64,7 @@ def fit_lanes(
 
     # Lanes wait for the slowest. So they get only as long as most need, and the few that need
     # longer are done again, together.
-    most = min(fitter.max_iter, FIRST_ATTEMPT_ITER)
+    most = min(fitter.max_iter, HASTY_ITER)
     patience = min(2 * cost - 1, most) if width >= 32 and len(items) > 2 * width else most
     parts: list[Solution] = []
     for places in np.split(np.arange(len(items)), range(width, len(items), width)):
@@ -95,14 +96,12 @@ def _solve_lanes(rows: Resident, request: Request, curvature: Curvature) -> Solu
 
     def lane(weight: jax.Array) -> Solution:
         blocks = rows.blocks._replace(weight=weight)
-        return solve_and_certify(replace(rows, blocks=blocks), request, curvature)
+        return solve_whole(replace(rows, blocks=blocks), request, curvature)
 
     return jax.vmap(lane, in_axes=-1)(rows.blocks.weight)
 
 
 def _width(data: Dataset, plan: Plan, n_lanes: int) -> int:
-    if devices.platform(data.mesh) == "cpu" and devices.n_local_devices(data.mesh) > 1:
-        return 1  # JAX's batched factorisations deadlock when CPU devices run them at once
     k, order = n_logits(data.n_classes), data.n_features + 1
     n_blocks, block_rows, _ = data.layout
     matrices = {"full": (k * order) ** 2, "blocks": k * order**2, "diagonal": plan.n_rotated**2}

@@ -1,5 +1,6 @@
 """Measuring as much of the loss's Hessian as the plan keeps. Penalties are added later."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -7,9 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jax_linclass.core import losses
-from jax_linclass.data.rows import Block, Rows, each, times_rows
-from jax_linclass.solver import gram
+from jax_linclass.data.rows import Block, Rows, each
+from jax_linclass.solver import gram, tails
 from jax_linclass.solver.diagonal import Diagonal, measure_diagonal
 from jax_linclass.solver.gram import Scale
 from jax_linclass.solver.groups import Groups, curvature_along, find_groups
@@ -30,6 +30,8 @@ Curvature = Matrices | Diagonal
 
 def measure(rows: Rows, problem: Problem, logits: Logits) -> Curvature:
     plan, scale, groups = problem.plan, problem.scale, find_groups(rows, problem, logits)
+    if plan.kind == "exact":  # only the iteration can use that
+        plan = replace(plan, kind="full")
     if plan.kind == "diagonal":
         return measure_diagonal(rows, problem, logits, groups)
     if plan.sample_rows is None:
@@ -41,17 +43,15 @@ def measure(rows: Rows, problem: Problem, logits: Logits) -> Curvature:
 
 def prepared(rows: Rows, problem: Problem) -> Rows:
     """The rows, with what every sample of them needs worked out once."""
-    return rows if problem.plan.sample_rows is None else rows.noting(row_lengths, problem.scale)
-
-
-def row_lengths(block: Block, scale: Scale) -> Float[Array, " rows"]:
-    return 1 + times_rows(1 / scale[None, :-1], abs(block.x))[0]
+    if problem.plan.sample_rows is None:
+        return rows
+    return rows.noting(gram.row_lengths, problem.scale)
 
 
 def row_hessians(z: PerRow) -> Float[Array, "k k rows"]:
     """Each row's second derivative in its logits."""
     directions = jnp.eye(len(z), dtype=z.dtype)[..., None]
-    return jax.vmap(losses.curvature_times, in_axes=(None, 0))(z, directions)
+    return jax.vmap(tails.curvature_times, in_axes=(None, 0))(z, directions)
 
 
 def _block_matrices(
@@ -61,7 +61,7 @@ def _block_matrices(
     full = plan.kind == "full"
     product = partial(gram.kronecker_gram if full else gram.grams, lanes=plan.lanes)
     h = row_hessians(z) if full else curvature_along(z, groups)
-    matrices = gram.over_block(product, block, scale, h * block.weight)
+    matrices = gram.over_rows(product, block.x, scale, h * block.weight)
     return matrices[None] if full else matrices
 
 
@@ -74,7 +74,7 @@ def _sampled_matrices(
 
     def per_row(block: Block) -> tuple:
         z = logits(block)
-        lengths = (row_lengths(block, scale) if block.note is None else block.note)[None]
+        lengths = gram.row_lengths(block, scale)[None]
         return z if plan.kind == "full" else curvature_along(z, groups) * block.weight, lengths
 
     values, (lengths,) = (

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 from jax_linclass.core import losses
 from jax_linclass.data.rows import Block, Rows, dense_columns
 from jax_linclass.solver import gram
+from jax_linclass.solver.factor import eigenvectors
 from jax_linclass.solver.gram import Scale
 from jax_linclass.solver.groups import Groups, curvature_along
 from jax_linclass.solver.problem import Logits, Problem, pull_back
@@ -108,4 +109,4 @@ def _shared_basis(mean_gram: Array, problem: Problem, columns: Columns) -> Float
     size = jnp.diag(mean_gram)[:-1]
     ridge = penalty + jnp.sqrt(jnp.finfo(size.dtype).eps) * jnp.where(size > 0, size, 1)
     unit = jax.lax.rsqrt(ridge)
-    return unit[:, None] * jnp.linalg.eigh(covariance * unit * unit[:, None])[1]
+    return unit[:, None] * eigenvectors(covariance * unit * unit[:, None])

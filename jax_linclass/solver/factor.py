@@ -4,7 +4,10 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
+
+from jax_linclass.data.tracing import unbatched_on_cpu
 
 Square = Float[Array, "order order"]
 
@@ -17,15 +20,26 @@ def jitter(dtype: jnp.dtype) -> float:
     return 16 * float(jnp.finfo(dtype).eps)
 
 
-def cholesky(matrix: Square) -> Square:
-    """The lower factor."""
-    return _with_least_jitter(_cholesky, matrix)[0]
+def with_unit_diagonal(values: Square, unit: Array) -> Square:
+    """`unit * values * unit`, with whatever makes its diagonal 1 added to that."""
+    return jnp.where(jnp.eye(len(unit), dtype=bool), 1, values * unit * unit[:, None])
 
 
 def inverse_root(matrix: Square) -> tuple[Square, Array]:
     """R with R' R the inverse, and the jitter that it took. Products with R beat solves."""
     by_panels = matrix.dtype == jnp.float32 and len(matrix) > 2 * PANEL
     return _with_least_jitter(_inverse_root_by_panels if by_panels else _inverse_root, matrix)
+
+
+@unbatched_on_cpu
+def solve(matrix: Square, values: Array) -> Array:
+    return cho_solve((_with_least_jitter(_cholesky, matrix)[0], True), values)
+
+
+@unbatched_on_cpu
+def eigenvectors(matrix: Square) -> Square:
+    """As columns, from the least eigenvalue up."""
+    return jnp.linalg.eigh(matrix)[1]
 
 
 def _with_least_jitter(factorise: Callable, matrix: Square) -> tuple[Square, Array]:
@@ -37,11 +51,13 @@ def _with_least_jitter(factorise: Callable, matrix: Square) -> tuple[Square, Arr
     return jax.lax.while_loop(lambda s: jnp.isnan(s[0][-1, -1]) & (s[1] < 10), attempt, start)
 
 
+@unbatched_on_cpu
 def _cholesky(matrix: Square, added: Array) -> Square:
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     return jax.lax.linalg.cholesky(matrix + added * identity, symmetrize_input=False)
 
 
+@unbatched_on_cpu
 def _inverse_root(matrix: Square, added: Array) -> Square:
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     factor = _cholesky(matrix, added)

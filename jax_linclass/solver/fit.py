@@ -41,10 +41,11 @@ def fit(
         n_classes: K, if it is not the highest label plus one.
         bias: whether to fit `b`.
         init: parameters to start from.
-        tol: the `gap` at which to stop, relative to the objective.
+        tol: the `gap` to prove, relative to the objective.
         max_iter: the most steps to take.
         mesh: devices to share the rows among. Across processes, each passes its own rows.
-        progress: called at each step with the iteration, the objective and the gap.
+        progress: called at each step with the iteration, the objective and the last bound on the
+            gap, which is infinite until the end is near.
 
     Raises:
         ValueError: for invalid input. Under a trace, failures come back in `status` instead.

@@ -18,19 +18,18 @@ from jax_linclass.data.dataset import Dataset, open_dataset
 from jax_linclass.data.rows import Resident, Rows
 from jax_linclass.data.tracing import exact_arithmetic, has_tracer, is_traced, to_host, widest_float
 from jax_linclass.solver import solve
+from jax_linclass.solver.attempts import Attempt, most_steps, next_attempt
 from jax_linclass.solver.curvature import Curvature
 from jax_linclass.solver.iteration import Limits, Report
 from jax_linclass.solver.plan import careful_plan, choose_plan
 from jax_linclass.solver.problem import ABSENT_BIAS
+from jax_linclass.solver.proof import with_rounding
 from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status
-from jax_linclass.solver.separation import separating_direction
 from jax_linclass.solver.solve import Request, Solution
 
 DEFAULT_TOL = 1e-7
 DEFAULT_MAX_ITER = 2000
-FIRST_ATTEMPT_ITER = 150
 TINY_WORK = 50_000  # padded rows times parameters, below which compiling is all the cost
-SMALL_OBJECTIVE = 1e-2  # below this, float32 cannot tell a relative 1e-6
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -55,11 +54,12 @@ class Fitter:
         """The optimum, or the error that says why not. `weights` replace the data's own."""
         l2, l1 = self.penalties(l2, l1)
         if self.data.traced:
-            dtype = min(self.data.dtype, widest_float())
+            dtype = widest_float() if self._has_float64() else FLOAT32
             request = self.request(l2, l1, init, dtype)
             with jax.default_matmul_precision("highest"):
                 solution = solve.solve_differentiably(self.rows(dtype, weights), request)
-                return self.result(solution, l2, l1)
+                fit, dtype = self.result(solution, l2, l1), min(self.data.dtype, dtype)
+                return fit._replace(params=Params(*(a.astype(dtype) for a in fit.params)))
         fit, direction = self.attempt(l2, l1, init, weights)
         if fit.status == Status.INVALID_INPUT:
             self.data.find_bad_value()
@@ -73,38 +73,46 @@ class Fitter:
         return fit
 
     def attempt(self, l2: Any, l1: Any, init: Params | None, weights: Any) -> tuple[Fit, Any]:
-        """The fast plan and, only if that is in doubt, the careful one in float64.
+        """The fast plan and then, while there is no proof, more precise and more careful ones.
 
         Returns the fit and, if the classes are separated, each column's part in that.
         """
-        dtype = self.precision(l2, l1)
-        request = self.request(l2, l1, init, dtype)
-        careful = careful_plan(request.plan, self.data.n_features)
-        if (careful.kind, careful.sample_rows) != (request.plan.kind, request.plan.sample_rows):
-            request = limited(request, min(self.max_iter, FIRST_ATTEMPT_ITER))
-        elif dtype == FLOAT32:
-            request = limited(request, min(self.max_iter, 4 * FIRST_ATTEMPT_ITER))
-        solution, direction = self._run(request, weights)
-
-        if self.in_doubt(solution) and solution.n_iter < self.max_iter:
-            spent, failed = solution.n_iter, solution.status != Status.CONVERGED
-            resume = solution.status <= Status.ITERATION_LIMIT
-            init = self.result(solution, l2, l1).params if resume else None
-            request = limited(self.request(l2, l1, init, FLOAT64), self.max_iter - spent)
-            if solution.status == Status.ITERATION_LIMIT or (failed and dtype == FLOAT64):
-                request = request._replace(plan=careful)
+        widest = FLOAT64 if self._has_float64() else self.data.dtype
+        request = self.request(l2, l1, init, self.precision(l2, l1))
+        precise = Attempt(self.request(l2, l1, None, widest).plan, widest, patient=True)
+        careful = precise._replace(plan=careful_plan(precise.plan, self.data.n_features))
+        attempt: Attempt | None = Attempt(request.plan, request.guess.dtype, patient=False)
+        spent, guess, frozen, diagnosis = 0, request.guess, request.frozen, solve.Diagnosis()
+        while attempt is not None:
+            plan, dtype, patient = attempt
+            request = self.request(l2, l1, None, dtype)
+            max_iter = np.array(min(self.max_iter - spent, most_steps(attempt, careful)), np.int32)
+            limits = request.limits._replace(max_iter=max_iter, patient=np.array(patient))
+            request = request._replace(
+                plan=plan, guess=guess.astype(dtype), frozen=frozen, limits=limits
+            )
+            with exact_arithmetic(dtype == FLOAT64), quiet_blas():
+                rows = self.rows(dtype, weights)
+                solution = self._solve(rows, request)
+                if plan.unpenalised:
+                    solution, diagnosis = solve.diagnose(rows, solution, diagnosis, self._staged)
+            spent += int(solution.n_iter)
             if solution.status == Status.INVALID_INPUT:
                 self.data.find_bad_value()
-            solution, direction = self._run(request, weights)
-            solution = solution._replace(n_iter=solution.n_iter + spent)
-        return self.narrowed(self.result(solution, l2, l1), solution), direction
+            else:
+                guess, frozen = solution.theta, diagnosis.frozen(frozen)
+            attempt = next_attempt(attempt, solution, diagnosis.dropped, precise, careful)
+            if spent >= self.max_iter and not diagnosis.dropped:
+                break
+        if frozen.any():
+            with exact_arithmetic(dtype == FLOAT64), quiet_blas():
+                solution = self._staged(solve.shortest)(rows, solution, diagnosis.redundancy)
+        solution = solution._replace(n_iter=np.array(spent, np.int32))
+        return self.narrowed(self.result(solution, l2, l1), solution), diagnosis.direction
 
     def in_doubt(self, solution: Solution) -> Any:
-        stopped = (solution.status == Status.ITERATION_LIMIT) | (solution.status == Status.STALLED)
-        if solution.theta.dtype == FLOAT64 or not self._has_float64():
-            return stopped & self._has_float64()
-        coarse = solution.unresolved | (solution.objective < SMALL_OBJECTIVE)
-        return stopped | coarse | (solution.status == Status.INVALID_INPUT)
+        overflow = (solution.status == Status.INVALID_INPUT) & (solution.theta.dtype != FLOAT64)
+        return solution.stopped_short | overflow
 
     def precision(self, l2: Any, l1: Any) -> np.dtype:
         """float32 is used for float32 data where it saves time and the optimum surely exists."""
@@ -129,15 +137,22 @@ class Fitter:
 
     def request(self, l2: Any, l1: Any, init: Params | None, dtype: np.dtype) -> Request:
         has_l1 = has_tracer(l1) or bool(l1.any())
-        unpenalised = bool(np.any(sum(0 if has_tracer(p) else p for p in (l2, l1)) == 0))
-        plan = choose_plan(self.data, dtype, self.bias, has_l1, unpenalised)
-        xp, d = jnp if has_tracer(l2, l1) else np, self.data.n_features
+        xp, d = jnp if has_tracer(l2, l1, self.data.shift) else np, self.data.n_features
+        known = np.zeros(d) + sum(0 if has_tracer(p) else p for p in (l2, l1))
+        n_unpenalised = int(np.sum(known == 0))
+        unknown = has_tracer(l2, l1) and n_unpenalised
+        plan = choose_plan(self.data, dtype, self.bias, has_l1, None if unknown else n_unpenalised)
         with np.errstate(over="ignore"):
-            l2, l1 = (xp.append(xp.broadcast_to(p, (d,)), 0).astype(dtype) for p in (l2, l1))
+            l2, l1, shift = (
+                xp.append(xp.broadcast_to(p, (d,)), 0).astype(dtype)
+                for p in (l2, l1, self.data.shift)
+            )
             guess = self.to_theta(init).astype(dtype)
         xp = jnp if has_tracer(self.tol, self.max_iter) else np
-        limits = Limits(xp.asarray(self.tol, dtype), xp.asarray(self.max_iter, np.int32))
-        return Request(plan, l2, l1, guess, limits)
+        eps = np.finfo(min(self.data.dtype, dtype) if self.data.traced else FLOAT64).eps
+        tol, max_iter = xp.asarray(self.tol, dtype), xp.asarray(self.max_iter, np.int32)
+        limits = Limits(tol, max_iter, np.array(eps, dtype), patient=np.array(False))
+        return Request(plan, l2, l1, shift, guess, np.zeros(d + 1, bool), limits)
 
     def result(self, solution: Solution, l2: Any, l1: Any) -> Fit:
         """From theta, on shifted columns, to the user's parameters. Leading axes are kept."""
@@ -155,10 +170,11 @@ class Fitter:
                 b = xp.where(present, b - mean, ABSENT_BIAS)
         # A factor, so that the derivatives of a failed fit are NaN too.
         spoil = xp.where(solution.status >= Status.SEPARATED, np.nan, 1).astype(theta.dtype)
-        params = Params(w.swapaxes(-1, -2) * spoil[..., None, None], b * spoil[..., None])
+        w = w.swapaxes(-1, -2) * spoil[..., None, None]
+        params = Params(w if self.data.traced else np.ascontiguousarray(w), b * spoil[..., None])
         lanes = solution.status.shape
         l2, l1, bias = (xp.broadcast_to(a, lanes + np.shape(a)) for a in (l2, l1, self.bias))
-        objective, gap = solution.objective * spoil, solution.gap * spoil
+        objective, gap = solution.objective * spoil, solution.proof.gap * spoil
         return Fit(params, objective, gap, solution.status, solution.n_iter, l2, l1, bias)
 
     def narrowed(self, fit: Fit, solution: Solution) -> Fit:
@@ -167,9 +183,11 @@ class Fitter:
             return fit
         size = np.abs(fit.params.w.swapaxes(-1, -2))
         reach = solution.problem.scale[..., None, :-1].astype(FLOAT64) + np.abs(self.data.shift)
-        if np.any((size * reach).max(axis=-1) > 100) or np.any(size > np.finfo(FLOAT32).max):
+        gap = with_rounding(fit.gap, solution.proof.sensitivity, float(np.finfo(FLOAT32).eps))
+        unproved = (fit.status == Status.CONVERGED) & (gap > self.tol * fit.objective)
+        if np.any(size * reach > 100) or np.any(size > np.finfo(FLOAT32).max) or unproved.any():
             return fit
-        return fit._replace(params=Params(*(a.astype(FLOAT32) for a in fit.params)))
+        return fit._replace(params=Params(*(a.astype(FLOAT32) for a in fit.params)), gap=gap)
 
     def _has_float64(self) -> bool:
         return devices.platform(self.data.mesh) != "tpu"
@@ -189,29 +207,23 @@ class Fitter:
         bias = xp.where(b == ABSENT_BIAS, np.nan, b + self.data.shift @ w)
         return xp.concatenate([w.T, bias[:, None]], axis=1)
 
-    def _run(self, request: Request, weights: Any) -> tuple[Solution, Any]:
-        dtype, direction = request.guess.dtype, None
-        with exact_arithmetic(dtype == FLOAT64), quiet_blas():
-            rows, curvature = self.rows(dtype, weights), None
-            if self.reuse_curvature:
-                if self._curvature is None or self._curvature[0] != (request.plan, dtype):
-                    measured = self.program(solve.starting_curvature)(rows, request)
-                    self._curvature = (request.plan, dtype), measured
-                curvature = self._curvature[1]
-            found = self.program(solve.solve, "keep_curvature", "report")(
-                rows, request, curvature, keep_curvature=self.reuse_curvature, report=self.report
-            )
-            solution = to_host(found._replace(curvature=None))
-            if self.reuse_curvature and solution.status == Status.CONVERGED:
-                self._curvature = (request.plan, dtype), found.curvature
-            if solution.suspect:
-                found = self.program(separating_direction)(
-                    rows, found.problem, found.basic, found.suspect
-                )
-                direction = np.abs(np.asarray(found) * solution.problem.scale).max(axis=0)[:-1]
-                if direction.any():
-                    solution = solution._replace(status=np.array(Status.SEPARATED, np.int32))
-        return solution, direction
+    def _solve(self, rows: Rows, request: Request) -> Solution:
+        kept, curvature = (request.plan, request.guess.dtype), None
+        reuse = self.reuse_curvature and request.plan.kind != "exact"
+        if reuse:
+            if self._curvature is None or self._curvature[0] != kept:
+                self._curvature = kept, self.program(solve.starting_curvature)(rows, request)
+            curvature = self._curvature[1]
+        found = self.program(solve.solve, "keep_curvature", "report")(
+            rows, request, curvature, keep_curvature=reuse, report=self.report
+        )
+        solution = to_host(found._replace(curvature=None))
+        if reuse and solution.status == Status.CONVERGED:
+            self._curvature = kept, found.curvature
+        return solution
+
+    def _staged(self, stage: Callable) -> Callable:
+        return lambda rows, *args: to_host(self.program(stage)(rows, *jax.device_put(args)))
 
     def program(self, fn: Callable, *static: str, tiny: bool = True) -> Callable:
         """`fn` compiled whole, unless Python must run between passes to read or to report."""

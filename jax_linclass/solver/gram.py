@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jax_linclass.data.rows import Block, dense_rows, each, fold
+from jax_linclass.data.rows import Block, dense_rows, each, fold, times_rows
 from jax_linclass.data.sparse import SparseMatrix
 
 Scale = Float[Array, " d+1"]
@@ -18,7 +18,7 @@ PIECE_ENTRIES = 2**22  # the most of a sparse matrix or of a product that is hel
 
 
 def design(x: Any, scale: Scale) -> Design:
-    return jnp.concatenate([x * (1 / scale[:-1]), jnp.ones_like(x[:, :1])], axis=1)
+    return jnp.concatenate([x * (1 / scale[:-1]), jnp.ones((len(x), 1), scale.dtype)], axis=1)
 
 
 def gram(rows: Design, h: Float[Array, " m"]) -> Float[Array, "d+1 d+1"]:
@@ -50,27 +50,52 @@ def kronecker_gram(
     return grams(rows, h[pairs], lanes)[place].transpose(0, 2, 1, 3).reshape(k * order, k * order)
 
 
-def over_block(product: Callable, block: Block, scale: Scale, h: Float[Array, "*J rows"]) -> Array:
-    """`product(design, h)` for a whole block; a sparse one is expanded a few rows at a time."""
-    if not isinstance(block.x, SparseMatrix):
-        return product(design(block.x, scale), h)
-    x, n = block.x, len(block.weight)
-    size = min(n, max(PIECE_ENTRIES // len(scale), 256))
+def over_rows(
+    product: Callable, x: Any, scale: Scale, h: Float[Array, "*J rows"], copies: int = 1
+) -> Any:
+    """`product(design, h)` for a block's x, a few rows at a time if it is sparse or if `product`
+    makes many `copies` of it."""
+    n, is_sparse = h.shape[-1], isinstance(x, SparseMatrix)
+    size = min(n, max(PIECE_ENTRIES // (copies * len(scale)), 256))
+    if not is_sparse and (copies == 1 or size == n):
+        return product(design(x, scale), h)
 
-    def piece(rows: Int[Array, " size"]) -> Array:
-        weights = h.at[..., rows].get(mode="fill", fill_value=0)
-        return product(design(x.dense_rows(rows), scale), weights)
+    def piece(rows: Int[Array, " size"]) -> Any:
+        values = x.dense_rows(rows) if is_sparse else x.at[rows].get(mode="clip")
+        return product(design(values, scale), h.at[..., rows].get(mode="fill", fill_value=0))
 
     return fold(piece, jnp.arange(-(-n // size) * size).reshape(-1, size))
+
+
+def row_lengths(block: Block, scale: Scale) -> Float[Array, " rows"]:
+    if block.note is not None:
+        return block.note
+    if isinstance(block.x, SparseMatrix):
+        return 1 + times_rows(1 / scale[None, :-1], abs(block.x))[0]
+    return 1 + (abs(block.x) * (1 / scale[:-1])).sum(axis=1)  # a product would copy x first
+
+
+def spread_sample(blocks: Block, scale: Scale, size: int) -> Block:
+    """Distinct rows with their own weights, drawn by size so that rare columns are among them."""
+    score = (each(lambda block: row_lengths(block, scale), blocks) * blocks.weight).ravel()
+    places, factor = _draw(score, size)
+    rest = jax.tree.map(
+        lambda a: a.reshape(-1, *a.shape[2:])[places], blocks._replace(x=None, note=None)
+    )
+    fresh = (factor > 0) & (places != jnp.append(-1, places[:-1]))
+    return rest._replace(x=dense_rows(blocks.x, places), weight=jnp.where(fresh, rest.weight, 0))
 
 
 def sample(
     blocks: Block, scale: Scale, score: Float[Array, " n"], size: int
 ) -> tuple[Design, Int[Array, " size"], Float[Array, " size"]]:
-    """Distinct rows with chances in proportion to `score`: the rows, their places, 1 / chance.
+    """Distinct rows with chances in proportion to `score`: the rows, their places, 1 / chance."""
+    places, factor = _draw(score, size)
+    return design(dense_rows(blocks.x, places), scale), jnp.minimum(places, len(score) - 1), factor
 
-    The draw is systematic, so it needs no key and the same data always gives the same fit.
-    """
+
+def _draw(score: Float[Array, " n"], size: int) -> tuple[Int[Array, " size"], Array]:
+    """The draw is systematic, so it needs no key and the same data always gives the same fit."""
     score = score / (score.sum() + jnp.finfo(score.dtype).tiny)
     certain = score * size >= 1
     rest = jnp.where(certain, 0, score).sum() + jnp.finfo(score.dtype).eps
@@ -79,5 +104,4 @@ def sample(
     places = jnp.searchsorted(reached, jnp.arange(size, dtype=score.dtype) + 0.5)
     chance = chance.at[places].get(mode="fill", fill_value=0)
     # A row with no chance can be hit only through rounding in the running sum.
-    weight = jnp.where(chance > 0, 1 / chance, 0)
-    return design(dense_rows(blocks.x, places), scale), jnp.minimum(places, len(score) - 1), weight
+    return places, jnp.where(chance > 0, 1 / chance, 0)

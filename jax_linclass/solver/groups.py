@@ -6,6 +6,8 @@ from jaxtyping import Array, Float
 
 from jax_linclass.core import losses
 from jax_linclass.data.rows import Block, Rows
+from jax_linclass.solver import tails
+from jax_linclass.solver.factor import eigenvectors
 from jax_linclass.solver.problem import Logits, PerRow, Problem
 
 Groups = Float[Array, "groups k"]
@@ -20,9 +22,9 @@ def find_groups(rows: Rows, problem: Problem, logits: Logits) -> Groups | None:
 def curvature_along(z: PerRow, groups: Groups | None) -> Float[Array, "count rows"]:
     """The second derivative along each class, then along each group."""
     if groups is None:
-        return losses.curvature(z)
+        return tails.curvature(z)
     along = [jnp.maximum(v @ losses.curvature_times(z, v[:, None]), 0) for v in groups]
-    return jnp.concatenate([losses.curvature(z), jnp.stack(along)])
+    return jnp.concatenate([tails.curvature(z), jnp.stack(along)])
 
 
 def _block_class_hessian(block: Block, logits: Logits) -> Float[Array, "k k"]:
@@ -41,7 +43,7 @@ def _slowest(confusion: Float[Array, "k k"], problem: Problem) -> Groups:
     links = confusion * (1 - identity)
     degree = links.sum(axis=1)
     unit = jnp.where(degree > 0, jax.lax.rsqrt(degree), 0)
-    _, vectors = jnp.linalg.eigh(identity - links * unit * unit[:, None])
+    vectors = eigenvectors(identity - links * unit * unit[:, None])
     groups = vectors[:, 1 : 1 + problem.plan.n_groups].T * unit
     present = problem.present.T
     groups = (groups - groups.sum(axis=1, keepdims=True) / present.sum()) * present

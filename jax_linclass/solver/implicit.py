@@ -23,7 +23,7 @@ def follow_optimum(theta: Theta, rows: Resident, problem: Problem) -> Theta:
 def _derivative(primals: tuple, tangents: tuple) -> tuple[Theta, Theta]:
     """d theta = -H^-1 d gradient, over the weights that L1 does not hold at zero."""
     theta, (_, rows, problem) = follow_optimum(*primals), primals
-    face = problem._replace(free=problem.free & ((theta != 0) | (problem.l1 == 0)))
+    face = problem._replace(free=problem.active(theta))
     logits = logits_at(theta)
 
     def gradient(rows: Resident, problem: Problem) -> Theta:

@@ -6,20 +6,25 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jax_linclass.core.losses import Scalar
 from jax_linclass.data.rows import Rows
-from jax_linclass.data.tracing import while_loop
+from jax_linclass.data.tracing import when, while_loop
 from jax_linclass.solver.curvature import Curvature, measure, prepared
+from jax_linclass.solver.exact import ExactInverse, exact_inverse
 from jax_linclass.solver.lasso import lasso_step
 from jax_linclass.solver.line_search import Point, Search, search, slope
 from jax_linclass.solver.memory import Memory, empty_memory, forget, newton_step, remember
 from jax_linclass.solver.preconditioner import Preconditioner, invert
 from jax_linclass.solver.problem import Problem, Theta, logits_at
+from jax_linclass.solver.proof import Proof, no_proof, prove, with_rounding
 
-GAINS_KEPT = 64
-HIDDEN = 1e4  # times the promise
+GAINS_KEPT = 4
+FIRST_REVIEW = 64  # steps, after which the proof is tried though the descent has not settled
+MOST_STRIKES = 3
+MARGIN = 0.8  # of `tol`, which leaves room to round the parameters to float32
 
 Flag = Bool[Array, ""]
 Report = Callable[[int, float, float], None]  # iteration, objective, gap
@@ -28,20 +33,34 @@ Report = Callable[[int, float, float], None]  # iteration, objective, gap
 class Limits(NamedTuple):
     tol: Scalar
     max_iter: Int[Array, ""]
+    eps: Scalar  # of the type in which the parameters are returned
+    patient: Flag  # whether to go on when the lack of a bound may have another remedy
+
+
+class Review(NamedTuple):
+    """The last try at the proof, which decides when to make the next."""
+
+    proof: Proof
+    least_gap: Scalar  # of all the tries
+    objective: Scalar  # likewise
+    goal: Scalar  # the decrement at which to try again
+    deadline: Int[Array, ""]  # or the iteration
+    strikes: Int[Array, ""]  # tries in a row that showed no progress
 
 
 class State(NamedTuple):
     point: Point
     memory: Memory
     n_iter: Int[Array, ""]  # -1 until the starting point has been evaluated
-    gap: Scalar
-    promise: Scalar  # the fall in the objective that the last step was expected to give
+    decrement: Scalar  # the fall in the objective that the last step was expected to give
     gains: Float[Array, " kept"]  # the falls that the steps did give, newest first
     stretch: Scalar
     shortened: Flag  # whether the last step fell short of its end, and so of any exact zeros
+    stuck: Flag  # whether fresh curvature gave no descent
+    due: Flag  # whether the descent waits for the proof
+    review: Review
     converged: Flag
     finished: Flag
-    unresolved: Flag
 
 
 class Round(NamedTuple):
@@ -64,33 +83,45 @@ def minimise(
 ) -> tuple[State, Curvature | None]:
     """Descend from theta, at first with the given curvature if there is one."""
 
-    def descend(state: State, curvature: Curvature) -> State:
-        preconditioner = None if problem.plan.has_l1 else invert(curvature, problem)
-        model = curvature if preconditioner is None else preconditioner
+    def descend(state: State, curvature: Curvature | ExactInverse) -> State:
+        model = curvature
+        if not problem.plan.has_l1 and not isinstance(curvature, ExactInverse):
+            model = invert(curvature, problem)
 
         def iterate(current: Round) -> Round:
             current, step = _propose(problem, model, limits, current)
-            state = current.state
-            if report is not None and state.n_iter >= 0:
-                report(int(state.n_iter), float(state.point.objective), float(state.gap))
-            found = search(rows, problem, state.point, step, ~state.finished)
-            return _advance(problem, limits, current, step, found)
+            found = search(rows, problem, current.state.point, step, ~current.state.due)
+            current = _advance(problem, limits, current, step, found)
+            if report is not None and found.accepted:
+                state = current.state
+                report(
+                    int(state.n_iter), float(state.point.objective), float(state.review.proof.gap)
+                )
+            return current
 
-        if preconditioner is not None:
-            state = state._replace(unresolved=preconditioner.unresolved)
-        if problem.plan.kind == "full":  # old steps know less than a new Hessian
+        def iterate_and_prove(current: Round) -> Round:
+            current = while_loop(lambda c: ~c.over & ~c.state.due, iterate, current)
+            state = current.state
+            proof = when(state.due, lambda: prove(rows, problem, state.point), state.review.proof)
+            return current._replace(state=_review(problem, limits, state, proof))
+
+        if problem.plan.kind in ("full", "exact"):  # old steps know less than a new Hessian
             state = state._replace(memory=forget(state.memory, True))
-        zero = jnp.zeros_like(state.gap)
-        start = Round(state, jnp.minimum(state.n_iter, 0), zero, state.finished)
-        return while_loop(lambda current: ~current.over, iterate, start).state
+        start = Round(state, jnp.minimum(state.n_iter, 0), 0 * state.stretch, state.finished)
+        return while_loop(lambda c: ~c.over & ~c.state.finished, iterate_and_prove, start).state
 
     def measure_and_descend(carry: tuple) -> tuple:
-        measured = measure(rows, problem, logits_at(carry[0].point.theta))
-        return descend(carry[0], measured), measured if keep_curvature else None
+        state, theta = carry[0], carry[0].point.theta
+        if problem.plan.kind == "exact":
+            columns = jnp.arange(theta.shape[1])
+            return descend(state, exact_inverse(rows, problem, theta, columns, damped=False)), None
+        measured = partial(measure, rows, problem, logits_at(theta))
+        fresh = measured() if curvature is None else when(state.n_iter >= 0, measured, curvature)
+        return descend(state, fresh), fresh if keep_curvature else None
 
     rows, state = prepared(rows, problem), _first_state(problem, theta)
-    if curvature is not None:
-        state = descend(state, curvature)
+    if curvature is not None and problem.plan.lanes:  # all lanes share these products
+        state, curvature = descend(state, curvature), None
     carry = state, curvature if keep_curvature else None
     return while_loop(lambda carry: ~carry[0].finished, measure_and_descend, carry)
 
@@ -102,77 +133,66 @@ def _first_state(problem: Problem, theta: Theta) -> State:
         point=Point(theta, infinity, jnp.zeros_like(theta)),
         memory=empty_memory(theta),
         n_iter=jnp.array(-1, jnp.int32),
-        gap=infinity,
-        promise=infinity,
+        decrement=infinity,
         gains=jnp.zeros(GAINS_KEPT, theta.dtype),
         stretch=jnp.ones_like(infinity),
         shortened=no,
+        stuck=no,
+        due=no,
+        review=Review(
+            no_proof(theta.dtype), infinity, infinity, infinity, *jnp.int32([FIRST_REVIEW, 0])
+        ),
         converged=no,
         finished=~problem.valid | ((problem.prior > 0).sum() < 2),
-        unresolved=no,
     )
 
 
-def target_gap(problem: Problem, objective: Scalar, tol: Scalar) -> Scalar:
-    """`tol` of the objective, and ten times `tol` of total log-likelihood for each parameter.
+def _first_goal(problem: Problem, objective: Scalar, tol: Scalar) -> Scalar:
+    """The decrement at which the proof is worth a try.
 
-    Neither has units. The second keeps a column that few rows use from being left unfinished.
+    It counts the log-likelihood for each parameter too, so that a column which few rows use is not
+    left unfinished.
     """
     per_parameter = problem.free.size / problem.n_rows
-    target = tol * jnp.minimum(objective, 10 * per_parameter)
+    goal = tol * jnp.minimum(objective, 10 * per_parameter) / 4
     if problem.plan.unpenalised:
         # Separated rows must get close enough to certainty to be told from the rest.
         strict = tol * 1e-3 * jnp.minimum(per_parameter, 1e3 * objective + 1 / problem.n_rows)
-        target = jnp.where(problem.unpenalised[:-1].any(), strict, target)
-    return jnp.maximum(target, jnp.finfo(target.dtype).eps * jnp.minimum(per_parameter, 0.05))
+        goal = jnp.where(problem.unpenalised[:-1].any(), strict, goal)
+    return jnp.maximum(goal, jnp.finfo(goal.dtype).eps * jnp.minimum(per_parameter, 0.05) / 4)
 
 
-def _estimate_gap(problem: Problem, state: State, promise: Scalar) -> Scalar:
-    """The next step's promise would be the gap if the curvature were exact.
-
-    It is not, so the recent gains count too: over the last eighth of the run they exceed what is
-    left as long as that eighth at least halved it.
-    """
-    recent = jnp.where(jnp.arange(GAINS_KEPT) <= state.n_iter // 8, state.gains, 0).sum()
-    if problem.plan.kind == "full":
-        gap = 4 * jnp.maximum(promise, jnp.sqrt(promise) * jnp.sqrt(recent))
-    else:
-        gap = 2 * (promise + recent)
-    plan = problem.plan
-    if plan.kind == "diagonal" and not plan.has_l1 and plan.n_rotated < len(problem.l2) - 1:
-        # The columns not turned may be near-collinear. Only the penalty limits what they hide.
-        slope = state.point.gradient[:, :-1]
-        bound = jnp.sum(jnp.where(slope == 0, 0, slope * slope / problem.l2[:-1])) / 2
-        gap = jnp.maximum(gap, jnp.minimum(bound, HIDDEN * promise))
-    return jnp.where(state.n_iter < 3, jnp.maximum(gap, 100 * promise), gap)
+def _has_fallen(state: State, tol: Scalar) -> Flag:
+    """Whether the objective is clearly lower than at the last review."""
+    share = 10 * jnp.maximum(tol, 4 * jnp.finfo(tol.dtype).eps)
+    return state.point.objective * (1 + share) < state.review.objective
 
 
 @partial(jax.jit, inline=True)
 def _propose(
     problem: Problem, model: Curvature | Preconditioner, limits: Limits, current: Round
 ) -> tuple[Round, Theta]:
-    """The next step, and whether it is worth taking."""
+    """The next step, and whether to try the proof instead."""
     state = current.state
     theta, objective, gradient = state.point
     started, settled = state.n_iter >= 0, jnp.array(True)
-    if isinstance(model, Preconditioner):
-        step, stretch = newton_step(state.memory, model, gradient)
-    else:
+    if problem.plan.has_l1:
         step, stretch = lasso_step(problem, model, state.memory, state.stretch, theta, gradient)
         step = jnp.where(started, step, 0)
         settled = ~state.shortened | ~((theta != 0) & (theta + step == 0)).any()
-    promise = jnp.abs(slope(problem, theta, gradient, step)) / 2
-    gap = _estimate_gap(problem, state, promise)
-    converged = started & (gap <= target_gap(problem, objective, limits.tol))
-    finished = converged & settled
+    else:
+        step, stretch = newton_step(state.memory, model, gradient)
+    decrement = jnp.abs(slope(problem, theta, gradient, step)) / 2
+    goal = _first_goal(problem, objective, limits.tol)
+    goal = jnp.where(_has_fallen(state, limits.tol), goal, jnp.minimum(goal, state.review.goal))
+    ready = settled & (decrement < goal)
     if problem.plan.polish:
-        finished &= (promise >= state.promise) | (promise < 1e-22)
+        ready &= (decrement >= state.decrement) | (decrement < 1e-22)
+    late = state.n_iter >= jnp.minimum(state.review.deadline, limits.max_iter)
     state = state._replace(
-        gap=gap,
-        promise=jnp.where(started, promise, jnp.inf),
+        decrement=jnp.where(started, decrement, jnp.inf),
         stretch=stretch,
-        converged=converged,
-        finished=finished | (state.n_iter >= limits.max_iter),
+        due=started & (ready | late),
     )
     return current._replace(state=state), step
 
@@ -182,19 +202,60 @@ def _advance(problem: Problem, limits: Limits, current: Round, step: Theta, foun
     state, moved = current.state, found.accepted
     point = jax.tree.map(partial(jnp.where, moved), found.point, state.point)
     step = jnp.where(moved, found.length * step, 0)
-    memory = remember(state.memory, step, point.gradient - state.point.gradient)
-    fresh = (current.n_steps <= 0) & ~state.memory.inverse.any()
+    memory = remember(state.memory, step, point.gradient - state.point.gradient, moved)
+    failed = ~moved & ~state.due
+    stuck = failed & (current.n_steps <= 0) & ~state.memory.inverse.any()
     state = state._replace(
         point=point,
-        memory=forget(memory, ~moved | (found.length < 0.01)),
+        memory=forget(memory, failed | (moved & (found.length < 0.01))),
         n_iter=state.n_iter + moved,
         gains=jnp.where(moved, jnp.append(found.gain, state.gains[:-1]), state.gains),
-        shortened=found.length < 1,
-        # If fresh curvature gives no descent, nothing will.
-        finished=state.finished | (~moved & (fresh | state.converged)),
+        shortened=jnp.where(moved, found.length < 1, state.shortened),
+        stuck=stuck,
+        due=state.due | stuck,
     )
-    current = Round(state, current.n_steps + 1, current.gained + found.gain, ~moved)
-    return current._replace(over=~moved | _worth_measuring(problem, limits, current))
+    current = Round(state, current.n_steps + moved, current.gained + found.gain, failed)
+    return current._replace(over=failed | (moved & _worth_measuring(problem, limits, current)))
+
+
+@partial(jax.jit, inline=True)
+def _review(problem: Problem, limits: Limits, state: State, proof: Proof) -> State:
+    """Stop if the proof holds or if nothing comes of further steps. Otherwise set the next try."""
+    last, objective = state.review, state.point.objective
+    proof = proof._replace(gap=with_rounding(proof.gap, proof.sensitivity, limits.eps))
+    target = MARGIN * limits.tol * objective
+    converged = proof.gap <= target
+    # Each step takes a row that is on its way to certainty about one logit further.
+    until_underflow = -1.5 * np.log(jnp.finfo(objective.dtype).tiny)
+    progress = (
+        (proof.gap < 0.7 * last.least_gap)
+        | (state.decrement < last.goal)
+        | _has_fallen(state, limits.tol)
+        | (proof.outside & ~proof.singular & (state.n_iter < until_underflow))
+    )
+    strikes = jnp.where(progress, 0, last.strikes + 1)
+    # Under L1, the bound falls only as the root of the decrement.
+    short = (target / proof.gap / 2) ** (2 if problem.plan.has_l1 else 1)
+    goal = state.decrement * jnp.where(short > 0, jnp.clip(short, 1e-6, 0.3), 0.01)
+    goal = jnp.where(_has_fallen(state, limits.tol), goal, jnp.minimum(goal, last.goal))
+    ready = state.decrement < _first_goal(problem, objective, limits.tol)
+    deadline = state.n_iter + jnp.where(ready, 8 + state.n_iter // 4, FIRST_REVIEW)
+    other_remedy = proof.singular | (problem.unpenalised[:-1].any() & (proof.gap == jnp.inf))
+    given_up = state.stuck | (strikes >= MOST_STRIKES) | (other_remedy & ~limits.patient)
+    reviewed = state._replace(
+        due=jnp.array(False),
+        review=Review(
+            proof,
+            jnp.minimum(proof.gap, last.least_gap),
+            jnp.minimum(objective, last.objective),
+            goal,
+            deadline,
+            strikes,
+        ),
+        converged=converged,
+        finished=converged | given_up | (state.n_iter >= limits.max_iter),
+    )
+    return jax.tree.map(partial(jnp.where, state.due), reviewed, state)
 
 
 def _worth_measuring(problem: Problem, limits: Limits, current: Round) -> Flag:
@@ -208,5 +269,11 @@ def _worth_measuring(problem: Problem, limits: Limits, current: Round) -> Flag:
     wait = jnp.where(changed, soon, jnp.maximum(2 * cost, earlier / 2))
     span = jnp.clip(current.n_steps - 1, 1, 3)
     rate = jnp.log(state.gains[span] / state.gains[0]) / span
-    to_go = jnp.log(state.gains[0] / target_gap(problem, state.point.objective, limits.tol))
+    goal = jnp.minimum(_first_goal(problem, state.point.objective, limits.tol), state.review.goal)
+    to_go = jnp.log(state.gains[0] / (4 * goal))
+    # A row on its way to certainty loses its curvature from one step to the next.
+    if problem.plan.kind in ("full", "exact") and problem.plan.sample_rows is None:
+        wait, to_go = (
+            jnp.where(state.review.proof.outside, a, b) for a, b in ((1, wait), (jnp.inf, to_go))
+        )
     return (current.n_steps >= jnp.maximum(wait, 1)) & ~(to_go < rate * (cost / 2 + 3))

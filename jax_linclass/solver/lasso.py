@@ -6,7 +6,6 @@ rest have. With the signs fixed the objective is smooth, and L-BFGS improves the
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Array
 
 from jax_linclass.core.losses import Scalar
@@ -14,7 +13,7 @@ from jax_linclass.data.rows import each
 from jax_linclass.solver import preconditioner
 from jax_linclass.solver.curvature import Curvature, Matrices
 from jax_linclass.solver.diagonal import Diagonal
-from jax_linclass.solver.factor import Square, cholesky, inverse_root
+from jax_linclass.solver.factor import Square, inverse_root, solve
 from jax_linclass.solver.memory import Memory, newton_step
 from jax_linclass.solver.preconditioner import Line
 from jax_linclass.solver.problem import Problem, Theta, centre, dot
@@ -140,8 +139,7 @@ def _quadratic_lasso(matrix: Square, start: Line, gradient: Line, l1: Line) -> L
         point = start + step
         face = (point != 0) | (l1 == 0)
         slope = jnp.where(face, gradient + matrix @ step + l1 * jnp.sign(point), 0)
-        factor = cholesky(jnp.where(face & face[:, None], matrix, identity))
-        move = -cho_solve((factor, True), slope)
+        move = -solve(jnp.where(face & face[:, None], matrix, identity), slope)
         reach = jnp.where((point * move < 0) & (l1 > 0), -point / move, jnp.inf)
         first = jnp.minimum(reach.min(), 1)
         lengths = first ** jnp.linspace(1, 0, 6, dtype=start.dtype)[:, None]

@@ -57,10 +57,14 @@ def _judge(problem: Problem, start: Point, step: Theta, state: Search, trial: Po
     after = slope(problem, start.theta, trial.gradient, step)
     rise = trial.objective - start.objective
     rounding = 16 * jnp.finfo(step.dtype).eps * (start.objective + 0.1)
+    # A row with a huge cell can still have far to go when rounding hides all that it gains.
+    blind = (
+        jnp.abs(before) + jnp.abs(after) < (64 * jnp.finfo(step.dtype).eps) ** 2 * start.objective
+    )
     descends = jnp.isfinite(trial.objective + after) & (
         (rise < 1e-4 * before - rounding)
         | (after <= 0)  # by convexity, the objective fell all the way
-        | ((rise <= rounding) & (after < -0.9 * before))
+        | ((rise <= rounding) & ((after < -0.9 * before) | blind))
     )
     parabola = jnp.where(
         rise > rounding, -before / (2 * (rise - before)), before / (before - after)

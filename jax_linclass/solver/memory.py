@@ -37,7 +37,8 @@ def forget(memory: Memory, condition: Array | bool) -> Memory:
     return memory._replace(inverse=jnp.where(condition, 0, memory.inverse))
 
 
-def remember(memory: Memory, step: Theta, change: Theta) -> Memory:
+def remember(memory: Memory, step: Theta, change: Theta, moved: Array) -> Memory:
+    """A step that was not taken costs the oldest pair, and changes nothing else."""
     slot = (memory.newest + 1) % LENGTH
     steps = jax.lax.dynamic_update_index_in_dim(memory.steps, step.ravel(), slot, 0)
     changes = jax.lax.dynamic_update_index_in_dim(memory.changes, change.ravel(), slot, 0)
@@ -46,7 +47,8 @@ def remember(memory: Memory, step: Theta, change: Theta) -> Memory:
     others = jnp.where(here | here[:, None], 0, memory.inverse)
     column = jnp.where(bend > 0, (here - others @ products) / bend, 0)
     inverse = jnp.where(here, column[:, None], others)
-    return Memory(steps, changes, inverse, jnp.where(here, bend, memory.bends), slot)
+    bends = jnp.where(here, bend, memory.bends)
+    return Memory(steps, changes, inverse, bends, jnp.where(moved, slot, memory.newest))
 
 
 def newton_step(

@@ -21,20 +21,24 @@ class Plan:
     """All that the compiled solver depends on, apart from array shapes.
 
     `kind` is how much of the Hessian is kept: "full", "blocks" (one matrix per class) or
-    "diagonal" (one per class).
+    "diagonal" (one per class). "exact" is all of it, as the proof measures it.
     """
 
     kind: str
     n_classes: int
     bias: bool = True
     has_l1: bool = False
-    unpenalised: bool = False  # whether a column may have no penalty, so that there is no optimum
+    unpenalised: int = 0  # the columns to search for redundancy, if any may have no penalty
     polish: bool = False  # whether to go past the tolerance for as long as each step gains
     sample_rows: int | None = None  # per device or chunk; None is all of them
     n_groups: int = 0  # blocks added for groups of classes that move together
     n_rotated: int = 0  # columns whose diagonal is taken in a basis that all classes share
     rebuild_cost: int = 1  # in passes over the data
     lanes: bool = False  # whether many weightings of the same rows are solved side by side
+    exact_columns: int = 1  # those in which the proof takes a Newton step, the bias among them
+    proof_rows: int | None = None  # the rows that the step rests on, per device; None is all
+    whiten: bool = False  # whether to measure its Hessian twice, the second time in a good basis
+    data_eps: float = 0.0  # of the type in which x came
 
 
 class _Option(NamedTuple):
@@ -43,9 +47,12 @@ class _Option(NamedTuple):
 
 
 def choose_plan(
-    data: Dataset, dtype: np.dtype, bias: bool, has_l1: bool, unpenalised: bool
+    data: Dataset, dtype: np.dtype, bias: bool, has_l1: bool, n_unpenalised: int | None
 ) -> Plan:
-    """The plan that should arrive first. Times are rough, for a small CPU; only ratios matter."""
+    """The plan that should arrive first. Times are rough, for a small CPU; only ratios matter.
+
+    `n_unpenalised` is None if the penalties are traced.
+    """
     k, order = n_logits(data.n_classes), data.n_features + 1
     n, size = data.layout.n_blocks * data.layout.block_rows, dtype.itemsize / 4
     if data.entries_per_row is None:
@@ -54,7 +61,45 @@ def choose_plan(
         entry_time = 2 ** round(np.log2(n * data.entries_per_row + 1)) * (2 + 0.7 * k)
     one_pass = entry_time + n * (15 + 3 * k) + 30 * k * order + 5e4
     polish = dtype == np.float64 and (data.traced or data.n_rows <= SMALL_SIZES[-1])
-    base = Plan("diagonal", data.n_classes, bias, has_l1, unpenalised, bool(polish), rebuild_cost=6)
+    searched = (
+        order if order <= MAX_MATRIX_ORDER else min((n_unpenalised or 64) + 1, MAX_MATRIX_ORDER)
+    )
+    base = Plan(
+        "diagonal",
+        data.n_classes,
+        bias,
+        has_l1,
+        unpenalised=0 if n_unpenalised == 0 else searched,
+        polish=bool(polish),
+        rebuild_cost=6,
+        whiten=data.traced,
+        data_eps=float(max(np.finfo(data.dtype).eps, np.finfo(dtype).eps)),
+    )
+
+    def with_proof(plan: Plan) -> Plan:
+        """As many columns as a few passes pay for, and all that have no penalty."""
+        thin = plan.sample_rows is not None and not (data.traced and n_unpenalised)
+
+        def n_rows(m: int) -> int:
+            rows = round_up(max(3 * k * m + 500, n // 32))
+            return rows if thin and rows < n // 2 else n
+
+        def time(m: int) -> float:
+            products = (k > 1) * k * k + k * (3 if plan.whiten else 1)
+            return n_rows(m) * m * size * (products * m / 150 + k) + (k * m) ** 3 * size / 80
+
+        most, needed = min(order, MAX_MATRIX_ORDER // k), (n_unpenalised or 0) + 1
+        budget = 20 * one_pass + 5e6 if data.traced else 2 * one_pass + 5e4
+        if most == order and (
+            (polish and plan.kind == "full") or time(order) <= budget * (1 + 10 * has_l1)
+        ):
+            m = order
+        else:
+            counts = [m for m in (2, 3, 5, 9, 17, 33, 65, 129, 257) if m <= most]
+            m = max([m for m in counts if time(m) <= budget / 4], default=min(most, 1))
+            m = m if data.entries_per_row is None or data.traced else min(m, 1)
+            m = max(m, needed) if needed <= most else m
+        return replace(plan, exact_columns=m, proof_rows=n_rows(m) if n_rows(m) < n else None)
 
     def matrices(kind: str, count: int, order_each: int, n_groups: int = 0) -> _Option:
         n_grams = count if kind == "blocks" else k * (k + 1) // 2
@@ -80,23 +125,27 @@ def choose_plan(
         if best.nanoseconds > blocks.nanoseconds + 3 * one_pass + (3e6 if polish else 0):
             best = blocks
     if best.nanoseconds <= 60 * one_pass + 2e7:
-        return best.plan
+        return with_proof(best.plan)
     if has_l1:  # exact zeros need the columns' own axes
-        return base
+        return with_proof(base)
     basis_time = order**2 * size * (n / 150 + order / 8)
     if data.entries_per_row is None and order <= MAX_MATRIX_ORDER and basis_time <= 10 * one_pass:
-        return replace(base, n_rotated=order - 1, rebuild_cost=int(3 + basis_time / one_pass))
+        cost = int(3 + basis_time / one_pass)
+        return with_proof(replace(base, n_rotated=order - 1, rebuild_cost=cost))
     # Room for all the columns that are dense, in a few times the memory that x takes.
     room = 2 ** round(np.log2(6 * (data.entries_per_row or order) + 1))
-    return replace(base, n_rotated=min(room, MOST_BUSY_COLUMNS, order - 1), rebuild_cost=10)
+    n_rotated = min(room, MOST_BUSY_COLUMNS, order - 1)
+    return with_proof(replace(base, n_rotated=n_rotated, rebuild_cost=10))
 
 
 def careful_plan(plan: Plan, n_features: int) -> Plan:
     """The most exact curvature that memory allows, for a problem on which `plan` was slow."""
     k, order, n_groups = n_logits(plan.n_classes), n_features + 1, _n_groups(plan)
+    most = order if k * order <= MAX_MATRIX_ORDER else min(order, MAX_MATRIX_ORDER // 4 // k)
+    plan = replace(plan, exact_columns=max(most, plan.exact_columns), proof_rows=None, whiten=True)
     exact = replace(plan, sample_rows=None, n_rotated=0, rebuild_cost=min(plan.rebuild_cost, 4))
     if k * order <= MAX_MATRIX_ORDER:
-        return replace(exact, kind="full", n_groups=0)
+        return replace(exact, kind="full" if plan.has_l1 else "exact", n_groups=0)
     if k > 1 and order <= MAX_MATRIX_ORDER and (k + n_groups) * order**2 <= 2 * MAX_MATRIX_ENTRIES:
         return replace(exact, kind="blocks", n_groups=n_groups, rebuild_cost=10)
     return plan

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 from jax_linclass.core.losses import Scalar
 from jax_linclass.solver.curvature import Curvature, Matrices
 from jax_linclass.solver.diagonal import Diagonal, Rotation
-from jax_linclass.solver.factor import Square, inverse_root, jitter
+from jax_linclass.solver.factor import Square, inverse_root, with_unit_diagonal
 from jax_linclass.solver.groups import Groups
 from jax_linclass.solver.problem import Problem, Theta, centre, dot
 
@@ -53,7 +53,6 @@ class Preconditioner(NamedTuple):
     parts: Blocks | Scaling
     groups: Groups | None
     problem: Problem
-    unresolved: Bool[Array, ""]  # whether some direction's curvature is lost in rounding
 
     def solve(self, v: Theta) -> Theta:
         k, lines = len(v), self.parts.solve(self._lines(centre(self.problem, v)))
@@ -73,23 +72,19 @@ class Preconditioner(NamedTuple):
 @partial(jax.jit, inline=True)
 def invert(curvature: Curvature, problem: Problem) -> Preconditioner:
     if isinstance(curvature, Diagonal):
-        parts = scaling(curvature, problem)
-        return Preconditioner(parts, curvature.groups, problem, _is_lost(curvature, parts))
+        return Preconditioner(scaling(curvature, problem), curvature.groups, problem)
 
     values, scale, l2, free = per_matrix(curvature, problem)
 
-    def invert_in_place(i: Array | int, carry: tuple) -> tuple:
-        matrix, unit = unit_diagonal(carry[0][i], scale[i], l2[i], free[i], problem)
-        root, added = inverse_root(matrix)
-        lost = added * (jnp.ones_like(unit) @ root**2).max() > 0.1
-        return carry[0].at[i].set(root * unit), carry[1] | lost
+    def invert_in_place(i: Array | int, values: Array) -> Array:
+        matrix, unit = unit_diagonal(values[i], scale[i], l2[i], free[i], problem)
+        return values.at[i].set(inverse_root(matrix)[0] * unit)
 
-    start = values, jnp.array(False)
     if len(values) == 1:
-        roots, unresolved = invert_in_place(0, start)
+        roots = invert_in_place(0, values)
     else:
-        roots, unresolved = jax.lax.fori_loop(0, len(values), invert_in_place, start)
-    return Preconditioner(Blocks(roots), curvature.groups, problem, unresolved)
+        roots = jax.lax.fori_loop(0, len(values), invert_in_place, values)
+    return Preconditioner(Blocks(roots), curvature.groups, problem)
 
 
 def scaling(curvature: Diagonal, problem: Problem) -> Scaling:
@@ -104,16 +99,6 @@ def scaling(curvature: Diagonal, problem: Problem) -> Scaling:
         rotation = Rotation(columns, basis)
     size = jnp.hypot(unit * jnp.sqrt(spread), root_l2)
     return Scaling(jnp.where(free & (size > 0), 1 / size, 0), mean * unit, rotation)
-
-
-def _is_lost(curvature: Diagonal, parts: Scaling) -> Bool[Array, ""]:
-    """Whether some turned direction's curvature is no more than the rounding in its terms."""
-    if parts.rotation is None:
-        return jnp.array(False)
-    columns, basis = parts.rotation
-    sizes = (curvature.scale * jnp.sqrt(curvature.reach))[columns]
-    terms = curvature.spread[:, -1:] * ((sizes[:, None] * basis) ** 2).sum(axis=0)
-    return (jitter(terms.dtype) * terms * parts.unit[:, columns] ** 2).max() > 0.1
 
 
 def _free_lines(problem: Problem, groups: Groups | None) -> Bool[Array, "lines d+1"]:
@@ -141,9 +126,7 @@ def unit_diagonal(
     # Squaring nothing in the user's units keeps columns of 1e-200 or 1e200 in range.
     size = jnp.hypot(scale * jnp.sqrt(jnp.maximum(jnp.diag(values), 0)), jnp.sqrt(l2))
     unit = jnp.where(free & (size > 0), 1 / size, 0)
-    matrix = values * (scale * unit) * (scale * unit)[:, None]
-    identity = jnp.eye(len(unit), dtype=bool)
-    matrix = jnp.where(identity, 1, matrix)
+    matrix = with_unit_diagonal(values, scale * unit)
     k, width = problem.free.shape
     if len(unit) > width:
         # Moving all classes alike changes nothing. Any curvature there makes the matrix regular.

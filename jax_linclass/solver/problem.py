@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float
 from jax_linclass.core import losses
 from jax_linclass.core.losses import Scalar
 from jax_linclass.data.rows import Block, Rows, times_rows
+from jax_linclass.solver import tails
 from jax_linclass.solver.plan import Plan
 
 Theta = Float[Array, "k d+1"]
@@ -33,6 +34,7 @@ class Problem(NamedTuple):
     n_rows: Scalar  # of positive weight
     prior: Float[Array, " K"]  # each class's share of the weight
     scale: Float[Array, " d+1"]  # each column's mean size
+    shift: Float[Array, " d+1"]  # what was taken from each column
     free: Bool[Array, "k d+1"]  # what the solver may move
     valid: Bool[Array, ""]
 
@@ -43,6 +45,10 @@ class Problem(NamedTuple):
     @property
     def unpenalised(self) -> Bool[Array, " d+1"]:
         return (self.l2 == 0) & (self.l1 == 0)
+
+    def active(self, theta: Theta) -> Bool[Array, "k d+1"]:
+        """What is free, and not held at zero by L1."""
+        return self.free & ((theta != 0) | (self.l1 == 0))
 
 
 def change_in_logits(theta: Theta, block: Block) -> PerRow:
@@ -68,6 +74,7 @@ def describe(
     plan: Plan,
     l2: Float[Array, " d+1"],
     l1: Float[Array, " d+1"],
+    shift: Float[Array, " d+1"],
     scale: Array | None = None,
 ) -> Problem:
     """One pass for the totals, the columns' sizes unless they are known, and any invalid value."""
@@ -80,7 +87,7 @@ def describe(
     finite = jnp.isfinite(scale + l2 + l1) & (l2 >= 0) & (l1 >= 0)
     valid = finite.all() & jnp.isfinite(prior.sum())
     movable = (jnp.arange(len(l2)) < len(l2) - 1) | plan.bias
-    problem = Problem(plan, l2, l1, total, n_rows, prior, scale, movable, valid)
+    problem = Problem(plan, l2, l1, total, n_rows, prior, scale, shift, movable, valid)
     return problem._replace(free=problem.present & movable)
 
 
@@ -132,7 +139,7 @@ def _block_loss(block: Block, theta: Theta) -> tuple[Scalar, Theta]:
     z = block_logits(theta, block)
     t = losses.targets(block.y, z)
     loss = jnp.sum(losses.cross_entropy(z, t) * block.weight)
-    return loss, pull_back(losses.residual(z, t) * block.weight, block)
+    return loss, pull_back(tails.residual(z, t) * block.weight, block)
 
 
 def hessian_times(rows: Rows, problem: Problem, logits: Logits, v: Theta) -> Theta:
@@ -143,7 +150,7 @@ def hessian_times(rows: Rows, problem: Problem, logits: Logits, v: Theta) -> The
 
 
 def _block_hessian_times(block: Block, logits: Logits, v: Theta) -> Theta:
-    slopes = losses.curvature_times(logits(block), change_in_logits(v, block))
+    slopes = tails.curvature_times(logits(block), change_in_logits(v, block))
     return pull_back(slopes * block.weight, block)
 
 

@@ -28,8 +28,9 @@ _MESSAGES = {
     Status.CONVERGED: "The fit converged.",
     Status.ITERATION_LIMIT: "The fit reached its iteration limit. Raise max_iter or the penalty.",
     Status.STALLED: (
-        "The fit stalled: rounding error hides any further descent. Use float64, or raise tol or "
-        "the penalty."
+        "The fit stalled: rounding error hides any further descent, or the proof of the optimum. "
+        "Look for huge placeholder values and for nearly collinear columns. Or use float64, or "
+        "raise tol or the penalty."
     ),
     Status.SEPARATED: (
         "The classes are separated, so the loss falls forever as the weights grow and there is no "
@@ -49,7 +50,8 @@ class Fit(NamedTuple):
     Attributes:
         params: `w` (d, k) and `b` (k,); NaN if there is no optimum or the input is invalid.
         objective: (), the mean loss plus the penalties.
-        gap: (), a cautious estimate, not a bound, of `objective` minus its least value.
+        gap: (), a proved bound on how far the objective at `params` lies above its least value,
+            or infinity if there is none. CONVERGED means that it is within `tol` of the objective.
         status: (), a `Status` as an integer.
         n_iter: (), the number of steps.
         l2, l1: () or (d,), and `bias`: (), as they were passed.
@@ -74,9 +76,10 @@ class ConvergenceError(RuntimeError):
 
     def __str__(self) -> str:
         fit = self.result
+        known = f"at most {fit.gap:.1e}" if fit.gap < float("inf") else "an unknown amount"
         return (
             f"{Status(int(fit.status)).message} It did not converge: after {fit.n_iter} iterations "
-            f"the objective is {fit.objective:.9g}, about {fit.gap:.1e} above the optimum."
+            f"the objective is {fit.objective:.9g}, {known} above the optimum."
         )
 
 

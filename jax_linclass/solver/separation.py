@@ -1,5 +1,7 @@
 """Finding a direction along which no row gets worse and some get better: then no optimum exists."""
 
+from typing import Any, NamedTuple
+
 import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool
@@ -7,12 +9,13 @@ from jaxtyping import Array, Bool
 from jax_linclass.core import losses
 from jax_linclass.core.losses import Scalar
 from jax_linclass.data.rows import Block, Rows
-from jax_linclass.data.tracing import while_loop
+from jax_linclass.data.tracing import when, while_loop
 from jax_linclass.solver.conjugate_gradient import solve_hessian
 from jax_linclass.solver.curvature import measure
 from jax_linclass.solver.preconditioner import invert
 from jax_linclass.solver.problem import (
     ABSENT_BIAS,
+    Logits,
     PerRow,
     Problem,
     Theta,
@@ -25,15 +28,12 @@ from jax_linclass.solver.problem import (
 MAX_PROJECTIONS = 40
 RULED_OUT = 7.0  # a class this far below a row's own, in logits, may be on its way to infinity
 LEVEL = 0.01
+# A direction is tried with its smallest parts taken for rounding, up to these powers of eps.
+NEGLIGIBLE_POWERS = (2.0, 0.7, 0.45, 0.25)
+ROUNDING_POWER = 0.7  # a margin may fall by this much of the terms that add up to it
 
 
-def is_suspect(rows: Rows, problem: Problem, theta: Theta) -> Bool[Array, ""]:
-    """Separation drives some row's logits far apart, which one pass can rule out."""
-    _, spread = rows.reduce(_block_margins, logits_at(theta), problem, op="max")
-    return problem.unpenalised[:-1].any() & (spread > RULED_OUT)
-
-
-def separating_direction(rows: Rows, problem: Problem, theta: Theta, suspect: Array) -> Theta:
+def separating_direction(rows: Rows, problem: Problem, theta: Theta) -> Theta:
     """A direction that separates, verified on every row, or zeros.
 
     The solver has already run off along any such direction. So theta is projected on those that
@@ -44,27 +44,65 @@ def separating_direction(rows: Rows, problem: Problem, theta: Theta, suspect: Ar
     problem = problem._replace(free=problem.free & problem.unpenalised)
     little = jnp.finfo(theta.dtype).eps ** 0.4
 
-    def project(state: tuple) -> tuple:
-        v, _, worst, count = state
+    def project(search: _Search) -> _Search:
+        v = search.v
         sharp, blurred = (
-            Partial(_rival_logits, theta, v, worst, problem.prior, others)
+            Partial(_rival_logits, theta, v, search.worst, problem.prior, others)
             for others in (ABSENT_BIAS, jnp.log(little))
         )
         preconditioner = invert(measure(rows, problem, blurred), problem)
         product = hessian_times(rows, problem, sharp, v)
         v -= solve_hessian(rows, problem, blurred, preconditioner, product, 1e-3, 100)[0]
-        return judged(v, count + 1)
+        return judged(v, search)
 
-    def judged(v: Theta, count: Array) -> tuple:
+    def judged(v: Theta, last: _Search) -> _Search:
         worst, best = rows.reduce(_block_margins, Partial(change_in_logits, v), problem, op="max")
-        return v, suspect & (best > 1), worst, count
+        close = (best > 1) & (worst < 10 * little)
+        direction = when(close, lambda: _verified(rows, problem, v), last.direction)
+        idle = jnp.where(close & (worst >= last.worst / 2), last.idle + 1, 0)
+        going = (best > 1) & ~direction.any() & (idle < 3) & (last.count < MAX_PROJECTIONS)
+        return _Search(v, direction, worst, going, idle, last.count + 1)
 
-    direction, large, worst, _ = while_loop(
-        lambda state: state[1] & (state[2] > 10 * little) & (state[3] < MAX_PROJECTIONS),
-        project,
-        judged(jnp.where(problem.free, theta, 0), jnp.array(0)),
-    )
-    return jnp.where(large & (worst <= 10 * little), direction, 0)
+    none, zero = jnp.zeros_like(theta), jnp.zeros((), jnp.int32)
+    # Separation drives some row's logits far apart, which one pass can rule out.
+    _, spread = rows.reduce(_block_margins, logits_at(theta), problem, op="max")
+    start = _Search(jnp.where(problem.free, theta, 0), none, 0 * spread + jnp.inf, True, zero, zero)
+    start = judged(start.v, start)
+    start = start._replace(going=start.going & (spread > RULED_OUT))
+    return while_loop(lambda search: search.going, project, start).direction
+
+
+class _Search(NamedTuple):
+    v: Theta
+    direction: Theta  # zeros until one is verified
+    worst: Scalar  # the most by which v lowers a margin
+    going: Any
+    idle: Array  # projections in a row that have gained nothing
+    count: Array
+
+
+def _verified(rows: Rows, problem: Problem, v: Theta) -> Theta:
+    """v without its rounding, if that lowers no row's margin and raises some; or else zeros.
+
+    Each row is judged by the size of its own terms. By any common measure, one huge cell would
+    make the losses of all other rows look like rounding.
+    """
+    size, eps = jnp.abs(v) * problem.scale, jnp.finfo(v.dtype).eps
+
+    def attempt(state: tuple) -> tuple:
+        cleaned = jnp.where(size > eps ** jnp.array(NEGLIGIBLE_POWERS)[state[1]] * size.max(), v, 0)
+        worst, best = rows.reduce(_block_relative_margins, cleaned, problem, op="max")
+        separates = (worst <= eps**ROUNDING_POWER) & (best > 100 * eps**ROUNDING_POWER)
+        return jnp.where(separates, cleaned, 0), state[1] - 1
+
+    start = jnp.zeros_like(v), jnp.array(len(NEGLIGIBLE_POWERS) - 1)
+    return while_loop(lambda state: ~state[0].any() & (state[1] >= 0), attempt, start)[0]
+
+
+def _block_relative_margins(block: Block, v: Theta, problem: Problem) -> tuple[Scalar, Scalar]:
+    terms = change_in_logits(jnp.abs(v).max(axis=0, keepdims=True), block._replace(x=abs(block.x)))
+    relative = change_in_logits(v, block) / jnp.where(terms > 0, terms, 1)
+    return _block_margins(block, lambda _: relative, problem)
 
 
 def _rival_logits(
@@ -88,7 +126,7 @@ def _own_classes(block: Block, z: PerRow) -> Bool[Array, "K rows"]:
     return losses.class_shares(losses.targets(block.y, z)) > 0
 
 
-def _block_margins(block: Block, logits: Partial, problem: Problem) -> tuple[Scalar, Scalar]:
+def _block_margins(block: Block, logits: Logits, problem: Problem) -> tuple[Scalar, Scalar]:
     """How far any row's own class lies below its top logit, and how far any class does."""
     z = logits(block)
     own, z, present = _own_classes(block, z), losses.class_logits(z), problem.prior[:, None] > 0

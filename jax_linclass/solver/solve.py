@@ -1,20 +1,31 @@
-"""One solve, from rows on a device to theta and a status, as a program that can be compiled."""
+"""From rows on a device to theta and a status, in stages that can each be compiled.
 
+Most fits need only `solve`. If it finds no proof, redundant columns are dropped and separation is
+looked for. After another solve, `shortest` shares the weights out among redundant columns.
+"""
+
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jax_linclass.core.losses import Scalar
 from jax_linclass.data.rows import Resident, Rows
-from jax_linclass.data.tracing import when
-from jax_linclass.solver import collinearity, separation
+from jax_linclass.data.tracing import has_tracer, when, while_loop
+from jax_linclass.solver.collinearity import (
+    Redundancy,
+    find_redundancy,
+    least_norm,
+    no_redundancy,
+)
 from jax_linclass.solver.curvature import Curvature, measure
 from jax_linclass.solver.implicit import follow_optimum
 from jax_linclass.solver.iteration import Limits, Report, minimise
-from jax_linclass.solver.plan import MAX_MATRIX_ORDER, Plan
+from jax_linclass.solver.plan import Plan
 from jax_linclass.solver.problem import (
     Problem,
     Theta,
@@ -23,28 +34,41 @@ from jax_linclass.solver.problem import (
     logits_at,
     starting_point,
 )
+from jax_linclass.solver.proof import Proof
 from jax_linclass.solver.result import Status
+from jax_linclass.solver.separation import separating_direction
 
 
 class Request(NamedTuple):
     plan: Plan
     l2: Float[Array, " d+1"]
     l1: Float[Array, " d+1"]
+    shift: Float[Array, " d+1"]
     guess: Theta  # NaN where there is none
+    frozen: Bool[Array, " d+1"]  # the redundant columns
     limits: Limits
+
+    def problem(self, rows: Rows, scale: Array | None = None) -> Problem:
+        problem = describe(rows, self.plan, self.l2, self.l1, self.shift, scale)
+        return problem._replace(free=problem.free & ~self.frozen)
+
+    def going_on(self, patient: Any, n_spent: Any = 0) -> "Request":
+        limits = self.limits._replace(max_iter=self.limits.max_iter - n_spent, patient=patient)
+        return self._replace(limits=limits)
 
 
 class Solution(NamedTuple):
     theta: Theta
-    basic: Theta  # the same logits, with nothing moved into the redundant columns
     objective: Scalar
-    gap: Scalar
+    proof: Proof
     status: Int[Array, ""]
     n_iter: Int[Array, ""]
-    unresolved: Bool[Array, ""]  # whether a higher precision might find a lower objective
-    suspect: Bool[Array, ""]  # whether separation is still to be ruled out
     problem: Problem
     curvature: Curvature | None
+
+    @property
+    def stopped_short(self) -> Bool[Array, ""]:
+        return (self.status == Status.ITERATION_LIMIT) | (self.status == Status.STALLED)
 
 
 def solve(
@@ -54,59 +78,96 @@ def solve(
     keep_curvature: bool = False,
     report: Report | None = None,
 ) -> Solution:
-    """Everything but the search for separation, which most fits need not even compile."""
-    plan = request.plan
-    problem = describe(rows, plan, request.l2, request.l1, curvature and curvature.scale)
-    theta = starting_point(problem, request.guess)
-    redundancy = None
-    if plan.unpenalised and theta.shape[1] <= MAX_MATRIX_ORDER:
-        order = theta.shape[1]
-        none = collinearity.Redundancy(
-            jnp.zeros(order, bool), jnp.zeros((order, order), theta.dtype)
-        )
-        needed = problem.valid & problem.unpenalised[:-1].any()
-        redundancy = when(needed, lambda: collinearity.find_redundancy(rows, problem), none)
-        problem = problem._replace(free=problem.free & ~redundancy.dependent)
-
-    state, curvature = minimise(
-        rows, problem, theta, request.limits, curvature, keep_curvature, report
-    )
-    theta = basic = state.point.theta
-    if redundancy is not None:
-        shortest = partial(collinearity.least_norm, basic, redundancy)
-        theta = when(redundancy.dependent.any(), shortest, basic)
-
-    status = jnp.where(
-        state.n_iter >= request.limits.max_iter, Status.ITERATION_LIMIT, Status.STALLED
-    )
+    problem = request.problem(rows, curvature and curvature.scale)
+    theta, limits = starting_point(problem, request.guess), request.limits
+    state, curvature = minimise(rows, problem, theta, limits, curvature, keep_curvature, report)
+    status = jnp.where(state.n_iter >= limits.max_iter, Status.ITERATION_LIMIT, Status.STALLED)
     status = jnp.where(state.converged, Status.CONVERGED, status)
     status = jnp.where((problem.prior > 0).sum() < 2, Status.ONE_CLASS, status)
     status = jnp.where(problem.valid, status, Status.INVALID_INPUT).astype(jnp.int32)
-    suspect = jnp.array(False)
-    if plan.unpenalised:
-        suspect = (status < Status.SEPARATED) & separation.is_suspect(rows, problem, theta)
-    n_iter = jnp.maximum(state.n_iter, 0)
-    outcome = state.point.objective, state.gap, status, n_iter, state.unresolved, suspect
-    return Solution(theta, basic, *outcome, problem, curvature)
+    (theta, objective, _), n_iter = state.point, jnp.maximum(state.n_iter, 0)
+    return Solution(theta, objective, state.review.proof, status, n_iter, problem, curvature)
 
 
-def solve_and_certify(rows: Rows, request: Request, curvature: Curvature | None = None) -> Solution:
-    """The whole solve, for when no Python can look at the result between its parts."""
-    solution = solve(rows, request, curvature)
+class Diagnosis(NamedTuple):
+    """What has been learnt from solves that ended without a proof."""
+
+    redundancy: Redundancy | None = None
+    searched: Any = False  # for redundancy
+    dropped: Any = False  # whether the last solve led to finding some
+    direction: Float[Array, " d"] | None = None  # each column's part in separating the classes
+
+    def frozen(self, known: Bool[Array, " d+1"]) -> Bool[Array, " d+1"]:
+        if self.redundancy is None:
+            return known
+        columns, dependent, _ = self.redundancy
+        frozen = jnp.asarray(known).at[columns].set(dependent)
+        return frozen if has_tracer(frozen) else np.asarray(frozen)
+
+
+def diagnose(
+    rows: Rows, solution: Solution, known: Diagnosis, staged: Callable = lambda stage: stage
+) -> tuple[Solution, Diagnosis]:
+    """Why unpenalised columns have no proof. `staged` may compile each stage on its own."""
+    suspect = solution.stopped_short & solution.problem.unpenalised[:-1].any()
+    search = suspect & solution.proof.singular & (known.searched == 0)
+    drop = partial(staged(_drop_redundant), rows, solution)
+    theta, redundancy, dropped = when(search, drop, (solution.theta, known.redundancy, False))
+    separate = partial(staged(_separating_columns), rows, solution)
+    direction = when(suspect & (dropped == 0), separate, 0 * solution.problem.l2[:-1])
+    status = solution.status + (Status.SEPARATED.value - solution.status) * direction.any()
+    diagnosis = Diagnosis(redundancy, known.searched | search, dropped, direction)
+    return solution._replace(theta=theta, status=status), diagnosis
+
+
+def _drop_redundant(rows: Rows, solution: Solution) -> tuple[Theta, Redundancy, Array]:
+    redundancy = find_redundancy(rows, solution.problem)
+    return redundancy.without(solution.theta), redundancy, redundancy.dependent.any()
+
+
+def _separating_columns(rows: Rows, solution: Solution) -> Float[Array, " d"]:
+    direction = separating_direction(rows, solution.problem, solution.theta)
+    return jnp.abs(direction * solution.problem.scale).max(axis=0)[:-1]
+
+
+def shortest(rows: Rows, solution: Solution, redundancy: Redundancy) -> Solution:
+    """The least-norm weights, unless rounding in the null vectors makes them fit worse."""
+    theta = least_norm(solution.theta, redundancy)
+    rise = evaluate(rows, solution.problem, theta)[0] - solution.objective
+    harmless = rise <= 16 * solution.problem.plan.data_eps * solution.objective
+    return solution._replace(theta=jnp.where(harmless, theta, solution.theta))
+
+
+def solve_whole(rows: Rows, request: Request, curvature: Curvature | None = None) -> Solution:
+    """All the stages, for when no Python can look at the result between them."""
     if not request.plan.unpenalised:
-        return solution
-    theta, suspect = solution.basic, solution.suspect
-    find = partial(separation.separating_direction, rows, solution.problem, theta, suspect)
-    separated = when(suspect, find, jnp.zeros_like(theta)).any()
-    return solution._replace(
-        status=jnp.where(separated, jnp.int32(Status.SEPARATED), solution.status)
-    )
+        return solve(rows, request.going_on(patient=True), curvature)
+    traced_once = jax.jit(solve, inline=True)
+
+    def attempt(carry: tuple) -> tuple:
+        request, last, diagnosis, _ = carry
+        solution = traced_once(rows, request, curvature)._replace(curvature=None)
+        solution, diagnosis = diagnose(rows, solution, diagnosis)
+        hasty = (solution.status == Status.STALLED) & ~request.limits.patient
+        request = request.going_on(~diagnosis.dropped, solution.n_iter)._replace(
+            guess=solution.theta, frozen=diagnosis.frozen(request.frozen)
+        )
+        solution = solution._replace(n_iter=last.n_iter + solution.n_iter)
+        return request, solution, diagnosis, hasty | diagnosis.dropped
+
+    shapes = traced_once.eval_shape(rows, request, curvature)._replace(curvature=None)
+    blank = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), shapes)
+    nothing = Diagnosis(no_redundancy(blank.problem), direction=blank.problem.l2[:-1])
+    start = request, blank, nothing, True
+    request, solution, diagnosis, _ = while_loop(lambda carry: carry[3], attempt, start)
+    shorten = partial(shortest, rows, solution, diagnosis.redundancy)
+    return when(request.frozen.any(), shorten, solution)
 
 
 @jax.jit
 def solve_differentiably(rows: Resident, request: Request) -> Solution:
-    solution = solve_and_certify(*jax.lax.stop_gradient((rows, request)))
-    problem = describe(rows, request.plan, request.l2, request.l1)
+    solution = solve_whole(*jax.lax.stop_gradient((rows, request)))
+    problem = request.problem(rows)
     theta = jnp.where(solution.status == Status.SEPARATED, 0, solution.theta)
     theta = follow_optimum(theta, rows, problem._replace(free=solution.problem.free))
     return solution._replace(theta=theta, objective=evaluate(rows, problem, theta)[0])
@@ -114,5 +175,5 @@ def solve_differentiably(rows: Resident, request: Request) -> Solution:
 
 def starting_curvature(rows: Rows, request: Request) -> Curvature:
     """The curvature at the request's guess, for several solves to share."""
-    problem = describe(rows, request.plan, request.l2, request.l1)
+    problem = request.problem(rows)
     return measure(rows, problem, logits_at(starting_point(problem, request.guess)))

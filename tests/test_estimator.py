@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import linear_model
+from sklearn.callback import ScoringMonitor
+from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -78,3 +80,50 @@ def test_short_runs_warn_and_warm_starts_continue(capsys):
     oracle.assert_close(model.coef_.T, oracle.newton(X, Y, 1 / 200)[0], 1e-3)
     LogisticRegression(verbose=1).fit(X, Y)
     assert "objective" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "neg_brier_score"])
+def test_scores_of_test_folds_that_lack_a_class(scoring):
+    y, options = np.r_[Y[:-4] % 2, [2] * 4], {"Cs": [0.01, 1.0], "scoring": scoring}
+    ours = LogisticRegressionCV(**options).fit(X, y)
+    peer = linear_model.LogisticRegressionCV(solver="newton-cg", **options, **EXACT).fit(X, y)
+    oracle.assert_close(ours.scores_, peer.scores_, 1e-5)
+
+
+@pytest.mark.parametrize("refit", [True, False])
+def test_training_folds_that_lack_a_class(refit):
+    y = np.r_[np.full(40, 2), np.arange(160) % 2]
+    x = X[:, :3] + 4 * np.eye(3)[y]
+    model = LogisticRegressionCV(Cs=[1.0], cv=KFold(5), refit=refit).fit(x, y)
+    assert model.score(x, y) > 0.97
+    model = LogisticRegressionCV(Cs=[1.0], cv=TimeSeriesSplit(4), refit=refit).fit(x, y == 2)
+    assert model.score(x, y == 2) > 0.97 and model.scores_[True][0] == 0
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+def test_small_wide_data_converges_with_scikit_learns_own_arguments():
+    model = LogisticRegressionCV(**linear_model.LogisticRegressionCV().get_params())
+    for seed in range(4):
+        x, y = make_classification(20, random_state=seed)
+        assert model.fit(x, y).score(x, y) > 0.5
+
+
+def test_labels_and_values_of_any_type():
+    labels = np.array(["1", "2", "03"])[Y]
+    by_class = LogisticRegression(class_weight={"2": 5}).fit(X.astype(str), labels)
+    by_row = LogisticRegression().fit(X, labels, np.where(Y == 1, 5, 1))
+    for x in (X.astype(str), X.astype(object), X.astype(np.longdouble)):
+        oracle.assert_close(by_class.predict_proba(x), by_row.predict_proba(X))
+    with pytest.raises(ValueError, match="class_weight names"):
+        LogisticRegression(class_weight={2: 5}).fit(X, labels)
+
+
+def test_callbacks_see_every_step():
+    monitor = ScoringMonitor(scoring="neg_log_loss")
+    model = LogisticRegression().set_callbacks(monitor).fit(X, Y)
+    scores = [
+        line["neg_log_loss"] for line in monitor.get_logs().data if line["task_name"] == "iteration"
+    ]
+    assert len(scores) == model.n_iter_[0] + 1 and scores[0] < scores[1]
+    assert -scores[-1] == pytest.approx(oracle.objective((model.coef_.T, model.intercept_), X, Y))

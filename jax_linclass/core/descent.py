@@ -37,12 +37,17 @@ def init_state(params: Params, optimizer: optax.GradientTransformation) -> Train
     return TrainState(params, optimizer.init(params), jnp.zeros((), jnp.int32))  # type: ignore
 
 
+def widened(params: Params) -> Params:
+    """Half precision can hold parameters, but cannot add up a gradient."""
+    return jax.tree.map(lambda p: p.astype(jnp.promote_types(p.dtype, jnp.float32)), params)
+
+
 def update(
     state: TrainState,
     objective: Callable[[Params], Scalar],
     gradient: Params,
     optimizer: optax.GradientTransformation,
-) -> tuple[TrainState, Scalar]:
+) -> tuple[TrainState, Scalar, Params]:
     """Move the parameters. With `optax.sgd(rate)` this is w <- w - rate * gradient."""
     value = objective(state.params)
     gradient = jax.tree.map(lambda g, p: g.astype(p.dtype), gradient, state.params)
@@ -50,7 +55,8 @@ def update(
     updates, opt_state = optax.with_extra_args_support(optimizer).update(
         gradient, state.opt_state, state.params, value=value, grad=gradient, value_fn=objective
     )
-    return TrainState(optax.apply_updates(state.params, updates), opt_state, state.step + 1), value
+    params = optax.apply_updates(state.params, updates)
+    return TrainState(params, opt_state, state.step + 1), value, updates
 
 
 @partial(jax.jit, static_argnames=STATIC)
@@ -65,10 +71,11 @@ def train_step(
     **options: Any,
 ) -> tuple[TrainState, Metrics]:
     """One step along the hand-derived gradient. `options` go to `loss` and to `grad_fn`."""
+    params = widened(state.params)
     with jax.default_matmul_precision(precision):
-        gradient = Params(*grad_fn(state.params, x, y, **options))
-        moved, value = update(state, partial(loss, x=x, y=y, **options), gradient, optimizer)
-    error = check_grad(state.params, x, y, grad_fn, **options) if verify else jnp.nan
+        gradient = Params(*grad_fn(params, x, y, **options))
+        moved, value, _ = update(state, partial(loss, x=x, y=y, **options), gradient, optimizer)
+    error = check_grad(params, x, y, grad_fn, **options) if verify else jnp.nan
     return moved, Metrics(value, jnp.asarray(error, value.dtype))
 
 

@@ -17,10 +17,13 @@ from jax_linclass.core.losses import LOSSES, Scalar
 from jax_linclass.core.model import Params
 from jax_linclass.data import blocked, checks
 from jax_linclass.data.checks import Batch
+from jax_linclass.data.explicit import on_any_mesh
+from jax_linclass.data.frames import column_names
 from jax_linclass.data.sparse import from_csr, from_traced_bcoo
 from jax_linclass.data.tracing import has_tracer, is_traced, to_host, widest_float
 
 
+@on_any_mesh
 def logits(params: Params, x: Any) -> Float[Array, "n k"]:
     """z = x @ w + b, (n, k), from x (n, d). Here and below, one row (d,) may stand for x.
 
@@ -31,6 +34,7 @@ def logits(params: Params, x: Any) -> Float[Array, "n k"]:
     return _on_rows(model.logits, params, x)
 
 
+@on_any_mesh
 def predict_proba(params: Params, x: Any) -> Float[Array, "n K"]:
     """The probability of each class, (n, K), from x (n, d).
 
@@ -40,6 +44,7 @@ def predict_proba(params: Params, x: Any) -> Float[Array, "n K"]:
     return _on_rows(model.predict_proba, params, x)
 
 
+@on_any_mesh
 def predict(params: Params, x: Any) -> Int[Array, " n"]:
     """The likeliest class, (n,), from x (n, d). A tie goes to class 1 of two, or else the first.
 
@@ -49,6 +54,7 @@ def predict(params: Params, x: Any) -> Int[Array, " n"]:
     return _on_rows(model.predict, params, x)
 
 
+@on_any_mesh
 def loss(
     params: Params, x: Any, y: Any, l2: Any = 0.0, sample_weight: Any = None, **options: Any
 ) -> Scalar:
@@ -68,6 +74,7 @@ def loss(
     return _on_batch(gradients.loss, params, x, y, l2=l2, sample_weight=sample_weight, **options)
 
 
+@on_any_mesh
 def grad(
     params: Params, x: Any, y: Any, l2: Any = 0.0, sample_weight: Any = None, **options: Any
 ) -> Params:
@@ -79,6 +86,7 @@ def grad(
     return _on_batch(blocked.grad, params, x, y, l2=l2, sample_weight=sample_weight, **options)
 
 
+@on_any_mesh
 def check_grad(
     params: Params, x: Any, y: Any, grad_fn: Callable[..., Params] = grad, **options: Any
 ) -> Scalar:
@@ -134,9 +142,9 @@ def as_labels(y: Any) -> Any:
     return y.clip(-1, 2**30) if y.dtype == np.int64 and isinstance(y, np.ndarray) else y
 
 
-def find_cause(params: Params, batch: Batch) -> None:
+def find_cause(params: Params, batch: Batch, names: list[str] | None) -> None:
     """Raise for whatever is invalid in the input of a result that is not finite."""
-    checks.check_finite("x", batch.x if batch.x.ndim == 2 else batch.x[None])
+    checks.check_finite("x", batch.x if batch.x.ndim == 2 else batch.x[None], names=names)
     if batch.y is not None:
         checks.check_batch(batch, max(len(params.b), 2))
     if checks.readable(batch.sample_weight):
@@ -148,22 +156,22 @@ def find_cause(params: Params, batch: Batch) -> None:
 
 
 def _on_rows(fn: Callable, params: Params, x: Any) -> Any:
-    x = checks.as_matrix(x)
+    names, x = column_names(x), checks.as_matrix(x)
     if x.ndim not in (1, 2):
         raise ValueError(f"x must have shape (rows, features), not {x.shape}.")
-    return _run(fn, params, Batch(x, None), {})
+    return _run(fn, params, Batch(x, None), names, {})
 
 
 def _on_batch(fn: Callable, params: Params, x: Any, y: Any, **options: Any) -> Any:
-    x, weight = checks.as_matrix(x), options.get("sample_weight")
+    names, x, weight = column_names(x), checks.as_matrix(x), options.get("sample_weight")
     if x.ndim == 1 and len(x) == len(params[0]):
         x, y = x[None], checks.as_numbers("y", y)[None]
         weight = None if weight is None else checks.as_numbers("sample_weight", weight)[None]
     check_options(options, x.shape[-1] if x.ndim else 0)
-    return _run(fn, params, checks.as_batch(x, y, weight), options)
+    return _run(fn, params, checks.as_batch(x, y, weight), names, options)
 
 
-def _run(fn: Callable, params: Params, batch: Batch, options: dict) -> Any:
+def _run(fn: Callable, params: Params, batch: Batch, names: list[str] | None, options: dict) -> Any:
     params = as_params(params, batch.x.shape[-1])
     dtype = np.promote_types(checks.float_dtype(batch.x), checks.float_dtype(params.w))
     if is_traced(params, batch, options):
@@ -184,7 +192,7 @@ def _run(fn: Callable, params: Params, batch: Batch, options: dict) -> Any:
         if has_tracer(result):
             return result
         if not all(_is_sound(part) for part in jax.tree.leaves(result)):
-            find_cause(params, batch)
+            find_cause(params, batch, names)
             if batch.y is None:
                 raise ValueError(f"x @ w is too large for {dtype}. Rescale x.")
         return to_host(result) if widened else result

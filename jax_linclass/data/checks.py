@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from jax_linclass.core.losses import LABEL_SUM_TOLERANCE
+from jax_linclass.data import frames
 from jax_linclass.data.tracing import has_tracer
 
 MAX_CLASSES = 100_000
@@ -35,6 +36,10 @@ def as_numbers(name: str, values: Any) -> Any:
     if not isinstance(values, jax.Array):
         if np.ma.is_masked(values):
             raise ValueError(f"{name} has masked entries. Fill them in or drop their rows.")
+        if frames.column_names(values) is not None:
+            values = frames.frame_values(values)
+        elif hasattr(values, "isna") and values.isna().any():  # pandas' NA is not a number
+            values = np.where(values.isna(), np.nan, np.asarray(values, object))
         values = np.asarray(values.toarray() if sparse.issparse(values) else values)
         if values.dtype == object:
             try:
@@ -61,7 +66,10 @@ def as_matrix(x: Any) -> Any:
         real = (rows < x.shape[0]) & (columns < x.shape[1])  # the rest is BCOO's padding
         x = sparse.coo_array((values[real], (rows[real], columns[real])), shape=x.shape)
     if not sparse.issparse(x):
-        return as_numbers("x", x)
+        x = as_numbers("x", x)
+        if isinstance(x, np.ndarray) and not isinstance(x, np.memmap):
+            frames.check_integers(x)
+        return x
     x = sparse.csr_array(x)
     as_numbers("x", x.data)
     if x.nnz and not 0 <= x.indices.min() <= x.indices.max() < x.shape[-1]:
@@ -113,7 +121,9 @@ def readable(values: Any) -> bool:
     return getattr(values, "is_fully_addressable", True)
 
 
-def check_finite(name: str, values: Any, first_row: int = 0) -> None:
+def check_finite(
+    name: str, values: Any, first_row: int = 0, names: list[str] | None = None
+) -> None:
     """Name the first NaN or infinity, by row and column."""
     if not readable(values):
         return
@@ -130,7 +140,9 @@ def check_finite(name: str, values: Any, first_row: int = 0) -> None:
         found = values[tuple(places.T)]
     if len(places):
         row, *column = places[0]
-        where = f"row {first_row + row}" + (f", column {column[0]}" if column else "")
+        where = f"row {first_row + row}" + (
+            f", column {frames.describe_column(names, column[0])}" if column else ""
+        )
         what = "NaN" if np.isnan(found[0]) else "infinity"
         raise ValueError(f"{name} has {what} at {where}. Replace the value or drop the row.")
 
@@ -202,6 +214,23 @@ def _check_indices(y: np.ndarray, n_classes: int | None, first_row: int) -> int:
             "or probabilities in [0, 1] for two classes, or an (n, K) array of shares."
         )
     return n_classes
+
+
+def classes_used(y: Any, n_classes: int) -> np.ndarray:
+    """Which of the class indices occur, (K,). Shares name every class."""
+    if y.ndim == 2 or n_classes == 2:
+        return np.ones(n_classes, bool)
+    return np.bincount(np.asarray(y).astype(np.intp), minlength=n_classes) > 0
+
+
+def check_no_class_skipped(used: np.ndarray) -> None:
+    """Labels 1 and 2 would make three classes, whose coefficients are half those of two."""
+    if 1 < used.sum() < len(used):
+        raise ValueError(
+            f"y has labels up to {len(used) - 1}, but no row of class {used.argmin()}. Number the "
+            "classes from 0, as np.unique(y, return_inverse=True)[1] does, or pass "
+            f"n_classes={len(used)} if a class really has no rows."
+        )
 
 
 def check_batch(batch: Batch, n_classes: int | None, first_row: int = 0) -> int:

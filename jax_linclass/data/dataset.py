@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 from scipy import sparse
 
 from jax_linclass.core.losses import n_logits
-from jax_linclass.data import checks, devices, staging, streams
+from jax_linclass.data import checks, devices, frames, staging, streams
 from jax_linclass.data.checks import Batch
 from jax_linclass.data.rows import Rows
 from jax_linclass.data.tracing import has_tracer
@@ -29,6 +29,7 @@ class Dataset:
     shift: Any  # (d,), taken from x on its way to the device
     layout: staging.Layout
     n_chunks: int = 1
+    names: list[str] | None = None  # of the columns
     _staged: dict = field(default_factory=dict)
 
     def rows(self, dtype: np.dtype) -> Rows:
@@ -38,7 +39,7 @@ class Dataset:
             return staging.stage(batch, self.shift, dtype, self.layout, self.mesh, self.traced)
 
         if self.streamed:
-            return streams.Streamed(self.chunks, stage, self.n_rows)
+            return streams.Streamed(self.chunks, stage)
         if dtype not in self._staged:
             self._staged.clear()
             self._staged[dtype] = stage(next(self.chunks()))
@@ -61,7 +62,7 @@ class Dataset:
         """Raise for the first NaN or infinity in x, or if no row has weight."""
         first_row, weight = 0, 0.0
         for batch in self.chunks():
-            checks.check_finite("x", batch.x, first_row)
+            checks.check_finite("x", batch.x, first_row, self.names)
             first_row += batch.x.shape[0]
             weight += 1 if batch.sample_weight is None else float(batch.sample_weight.max())
         checks.check_some_weight(devices.gather(self.mesh, weight).sum())
@@ -85,6 +86,7 @@ def open_dataset(
             raise ValueError("Batches can be streamed only outside jit and vmap, by one process.")
         return _open_stream(streams.open_stream(*batch), n_classes, mesh, bias)
 
+    names, given = frames.column_names(batch.x), n_classes is not None
     batch = checks.as_batch(*batch)
     if not has_tracer(batch):
         batch = devices.own_rows(batch)
@@ -98,6 +100,9 @@ def open_dataset(
             raise ValueError(f"The processes hold different numbers of columns: {sizes[:, 1]}.")
         shift = _common_shift(devices.gather(mesh, shift), entries is not None)
     n_classes = int(sizes[:, 2].max())
+    if not given:
+        used = checks.classes_used(batch.y, n_classes)
+        checks.check_no_class_skipped(devices.gather(mesh, used).max(axis=0))
     _check_offset(batch, n_classes)
     return Dataset(
         chunks=lambda: iter([batch]),
@@ -111,6 +116,7 @@ def open_dataset(
         dtype=checks.float_dtype(batch.x),
         shift=shift,
         layout=_layout(batch, int(sizes[:, 0].max()), n_classes, mesh, exact or traced),
+        names=names,
     )
 
 
@@ -118,8 +124,13 @@ def _open_stream(
     chunks: Callable[[], Iterator[Batch]], n_classes: int | None, mesh: Mesh | None, bias: bool
 ) -> Dataset:
     n_rows, counted, entries, dtype, shifts = 0, 2, 0, np.dtype(np.float32), []
+    used = np.zeros(checks.MAX_CLASSES, bool)
     for batch in chunks():
         counted = max(counted, checks.check_batch(batch, n_classes, n_rows))
+        if n_classes is None:
+            used[np.arange(counted) if batch.y.ndim == 2 else np.ceil(batch.y).astype(np.intp)] = (
+                True
+            )
         if not n_rows:
             first = batch
         n_rows += batch.x.shape[0]
@@ -127,6 +138,7 @@ def _open_stream(
         dtype = np.promote_types(dtype, checks.float_dtype(batch.x))
         shifts.append(staging.choose_shift(batch) if bias else np.zeros(batch.x.shape[1]))
         n_chunks = len(shifts)
+    checks.check_no_class_skipped(used[:counted])
     _check_offset(first, counted)
     is_sparse = sparse.issparse(first.x)
     return Dataset(

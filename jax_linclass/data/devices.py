@@ -7,6 +7,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jax_linclass.data.checks import Batch
+from jax_linclass.data.explicit import automatic
 from jax_linclass.data.tracing import has_tracer
 
 
@@ -17,9 +18,12 @@ def choose_mesh(mesh: Mesh | None, x: Any) -> Mesh | None:
             raise ValueError(f"mesh must be a jax.sharding.Mesh, not {type(mesh).__name__}.")
         devices = list(mesh.devices.flat)
     elif isinstance(x, jax.Array) and not has_tracer(x) and len(x.sharding.device_set) > 1:
+        mesh = getattr(x.sharding, "mesh", None)
         devices = sorted(x.sharding.device_set, key=lambda device: device.id)
     else:
         return None
+    if mesh is not None and not jax.sharding.get_abstract_mesh().empty:
+        return automatic(mesh)  # a trace inside a mesh allows no other
     return Mesh(np.array(sorted(devices, key=lambda device: device.process_index)), ("rows",))
 
 

@@ -24,7 +24,7 @@ ACROSS_DEVICES = {"sum": jax.lax.psum, "max": jax.lax.pmax}
 class Block(NamedTuple):
     """Some rows. Padding has weight zero. A stack of blocks has one more leading axis."""
 
-    x: Float[Array, "rows d"] | SparseMatrix
+    x: Any  # (rows, d), an array or a SparseMatrix
     y: Shaped[Array, "rows *K"]
     weight: Float[Array, " rows"]
     offset: Float[Array, "rows k"] | None

@@ -73,7 +73,52 @@ def open_stream(x: Any, y: Any, sample_weight: Any, offset: Any) -> Callable[[],
         )
     if sample_weight is not None or offset is not None:
         raise ValueError("Put weights and offsets in the batches: (x, y, sample_weight, offset).")
-    return lambda: regrouped(_checked(x() if callable(x) else x))
+    digests: list[tuple[int, int]] = []
+    return lambda: regrouped(_unchanged(_checked(x() if callable(x) else x), digests))
+
+
+def _unchanged(batches: Iterator[Batch], first: list[tuple[int, int]]) -> Iterator[Batch]:
+    """Hold a pass to the count and checksum of the `first`, which the first itself fills in."""
+    n_rows, checksum = 0, 0
+    for batch in batches:
+        n_rows, checksum = n_rows + len(batch.y), (checksum + _checksum(batch)) % 2**64
+        if first and n_rows > first[0][0]:
+            break
+        yield batch
+    if not first:
+        if not n_rows:
+            raise ValueError("The source of batches is empty.")
+        first.append((n_rows, checksum))
+    if first[0] != (n_rows, checksum):
+        change = "other values" if first[0][0] == n_rows else "another number of rows"
+        raise ValueError(
+            f"The source of batches changed between passes: it gave {change}. It must give the "
+            "same rows every time, in any order, so seed whatever is random in it."
+        )
+
+
+def _checksum(batch: Batch) -> int:
+    """A sum of the rows' hashes, so that their order and their batches make no difference."""
+    hashes = np.zeros(len(batch.y), np.uint32)
+    for part in (part for part in batch if part is not None):
+        values = part.data[:, None] if sparse.issparse(part) else part.reshape(len(part), -1)
+        values = values if values.dtype.itemsize >= 4 else values.astype(np.float32)
+        words = np.ascontiguousarray(values).view(np.uint32)
+        mixed = np.einsum("ij,j->i", words, _odd_numbers(words.shape[1]))
+        if sparse.issparse(part):
+            mixed = _scrambled(_scrambled(mixed) + part.indices.astype(np.uint32))
+            mixed = np.diff(np.insert(mixed.cumsum(dtype=np.uint32), 0, 0)[part.indptr])
+        hashes = _scrambled(hashes + mixed)
+    return int(hashes.sum(dtype=np.uint64))
+
+
+def _odd_numbers(count: int) -> np.ndarray:
+    return _scrambled(np.arange(1, count + 1, dtype=np.uint32)) | 1
+
+
+def _scrambled(words: np.ndarray) -> np.ndarray:
+    words = (words ^ (words >> 16)) * np.uint32(0x2C1B3C6D)
+    return words ^ (words >> 15)
 
 
 def _mapped_chunks(whole: Batch) -> Iterator[Batch]:
@@ -100,8 +145,6 @@ def _checked(source: Iterable) -> Iterator[Batch]:
         yield Batch(
             *(p if p is None else p.copy() if sparse.issparse(p) else np.array(p) for p in batch)
         )
-    if first is None:
-        raise ValueError("The source of batches is empty. It must yield its rows on every pass.")
 
 
 def regrouped(batches: Iterator[Batch], size: int = 0) -> Iterator[Batch]:
@@ -135,7 +178,6 @@ class Streamed:
 
     chunks: Callable[[], Iterator[Batch]]
     stage: Callable[[Batch], Resident]
-    n_rows: int
 
     def reduce(self, fn: Callable, *args: Any, op: str = "sum", grain: Grain = "span") -> Any:
         total = None
@@ -154,14 +196,7 @@ class Streamed:
         return self  # reading costs more than all that is done with the rows
 
     def _staged(self) -> Iterator[Resident]:
-        seen = 0
         for chunk in self.chunks():
-            seen += chunk.x.shape[0]
             with exact_arithmetic(float64=True):  # JAX's settings are per thread
                 rows = self.stage(chunk)
             yield rows
-        if seen != self.n_rows:
-            raise ValueError(
-                f"The source gave {self.n_rows} rows on one pass and {seen} on another. "
-                "It must give the same rows every time."
-            )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse, special
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.callback import CallbackSupportMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_scalar, compute_class_weight
 from sklearn.utils.extmath import safe_sparse_dot
@@ -14,7 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jax_linclass.core.model import Params
-from jax_linclass.data import checks
+from jax_linclass.data import checks, frames
 from jax_linclass.data.checks import Batch
 from jax_linclass.solver.fitter import DEFAULT_MAX_ITER, DEFAULT_TOL, Fitter, open_fitter
 from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError
@@ -30,7 +31,7 @@ class Training(NamedTuple):
     weight: np.ndarray  # times the class weights
 
 
-class LinearClassifier(ClassifierMixin, BaseEstimator):
+class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     """Predictions use NumPy: compiling for each new row count would cost more than they do."""
 
     coef_: Any
@@ -39,7 +40,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """The logits: (n,) for two classes, and otherwise (n, K)."""
         check_is_fitted(self, "coef_")
-        x = validate_data(self, X, accept_sparse="csr", reset=False)
+        x = validate_data(self, X, accept_sparse="csr", dtype=FLOATS, reset=False)
         z = safe_sparse_dot(x, self.coef_.T, dense_output=True) + self.intercept_
         return z[:, 0] if z.shape[1] == 1 else z
 
@@ -82,6 +83,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         check_scalar(self.max_iter, "max_iter", (int, np.integer), min_val=0)
         if self.penalty not in ("deprecated", "elasticnet", *L1_RATIOS):
             raise ValueError(f"penalty must be l1, l2, elasticnet or None, not {self.penalty!r}.")
+        frames.check_large_integers(X)
         x, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
@@ -99,9 +101,18 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             checks.check_some_weight(sample_weight.sum())
         weight = np.ones(len(y)) if sample_weight is None else sample_weight
         if self.class_weight is not None:
+            # scikit-learn would look a label such as "1" up as the number 1, so it gets indices.
+            indices, chosen = np.arange(len(self.classes_)), self.class_weight
+            if isinstance(chosen, dict):
+                index = dict(zip(self.classes_.tolist(), indices.tolist()))
+                if set(chosen) - set(index) and set(index) - set(chosen):
+                    raise ValueError(
+                        f"class_weight names {list(chosen)}, but the classes are {list(index)}."
+                    )
+                chosen = {index[label]: chosen[label] for label in index if label in chosen}
             with np.errstate(divide="ignore"):
                 by_class = compute_class_weight(
-                    self.class_weight, classes=self.classes_, y=y, sample_weight=weight
+                    chosen, classes=indices, y=codes, sample_weight=weight
                 )
             weight = weight * np.where(weight > 0, by_class[codes], 0)
         fitter = open_fitter(

@@ -3,13 +3,16 @@
 from typing import Any, Self
 
 import numpy as np
+from sklearn.callback import with_callbacks
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 
 from jax_linclass.core.model import Params
+from jax_linclass.data.explicit import on_any_mesh
 from jax_linclass.estimator.base import L1_RATIOS, LinearClassifier, Training
 from jax_linclass.estimator.plain import LogisticRegression
 from jax_linclass.progress import progress_bar
+from jax_linclass.solver.problem import ABSENT_BIAS
 
 
 class LogisticRegressionCV(LinearClassifier):
@@ -65,63 +68,80 @@ class LogisticRegressionCV(LinearClassifier):
         self.random_state = random_state
         self.use_legacy_attributes = use_legacy_attributes
 
+    @with_callbacks
+    @on_any_mesh
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit X (n, d) to labels y (n,) of any type. `groups` (n,) goes to the splitter."""
         training = self._open(X, y, sample_weight, reuse_curvature=True)
         self.Cs_ = (
             np.logspace(-4, 4, self.Cs) if np.ndim(self.Cs) == 0 else np.array(self.Cs, float)
         )
-        given = self.l1_ratios is not None and self.penalty not in L1_RATIOS
+        given = _given(self.l1_ratios) is not None and self.penalty not in L1_RATIOS
         ratios = np.array(self.l1_ratios if given else [L1_RATIOS.get(self.penalty, 0.0)], float)
         if not (len(self.Cs_) and len(ratios)):
             raise ValueError("Cs and l1_ratios must not be empty.")
-        scores, coefs, n_iter = self._search(training, ratios, groups)
+        task = self._init_callback_context(max_subtasks=None)
+        task.call_on_fit_task_begin(estimator=self, X=X, y=y)
+        scores, coefs, n_iter = self._search(training, ratios, groups, task)
 
+        ranks = np.nan_to_num(scores)  # a fold that has no score, such as AUC, has no say
         if self.refit:
-            ratio, c = np.unravel_index(scores.sum(axis=0).argmax(), scores.shape[1:])
-            start = self._unpack(coefs[0, ratio, c])
+            ratio, c = np.unravel_index(ranks.sum(axis=0).argmax(), scores.shape[1:])
+            start = self._unpack(_average(coefs[:, ratio, c]))
             self._keep(self._solve(training, self.Cs_[c], ratios[ratio], start).params)
         else:
-            best = scores.reshape(len(scores), -1).argmax(axis=1)
+            best = ranks.reshape(len(scores), -1).argmax(axis=1)
             ratio, c = np.unravel_index(best, scores.shape[1:])
-            self._keep(self._unpack(coefs[np.arange(len(scores)), ratio, c].mean(axis=0)))
+            self._keep(self._unpack(_average(coefs[np.arange(len(scores)), ratio, c])))
         self.C_, self.l1_ratio_ = float(np.mean(self.Cs_[c])), float(np.mean(ratios[ratio]))
         self.l1_ratios_, self.scores_, self.n_iter_ = ratios, scores, n_iter
         self.coefs_paths_ = coefs if self.fit_intercept else coefs[..., :-1]
         if self.use_legacy_attributes:
             self._use_legacy_shapes(given)
+        task.call_on_fit_task_end(estimator=self, X=X, y=y, reconstruction_attributes={})
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The score that `scoring` names."""
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return get_scorer(self.scoring or "accuracy")(self, X, y, **weights)
+        return get_scorer(_given(self.scoring) or "accuracy")(self, X, y, **weights)
 
-    def _search(self, training: Training, ratios: np.ndarray, groups: Any) -> tuple:
+    def _search(self, training: Training, ratios: np.ndarray, groups: Any, task: Any) -> tuple:
         """Scores, coefficients and iteration counts, each led by (folds, l1_ratios, Cs)."""
         x, fitter, sample_weight, weight = training
-        labels = self.classes_[next(fitter.data.chunks()).y]
+        codes = next(fitter.data.chunks()).y
+        labels = self.classes_[codes]
         folds = list(check_cv(self.cv, labels, classifier=True).split(x, labels, groups))
         shape = len(folds), len(ratios), len(self.Cs_)
         scores, n_iter, coefs = np.empty(shape), np.empty(shape, np.int32), {}
-        scorer, candidate = get_scorer(self.scoring or "accuracy"), LogisticRegression()
+        scorer, candidate = get_scorer(_given(self.scoring) or "accuracy"), LogisticRegression()
         candidate.classes_, candidate.n_features_in_ = self.classes_, self.n_features_in_
         with progress_bar("Cross-validating", shown=bool(self.verbose)) as bar:
             for fold, ratio in np.ndindex(shape[:2]):
                 train, test = (np.arange(len(labels))[rows] for rows in folds[fold])
                 weights, init = np.bincount(train, minlength=len(labels)) * weight, None
-                scored = {} if sample_weight is None else {"sample_weight": sample_weight[test]}
+                test, scored = _held_out(test, codes, sample_weight, scorer)
+                trained = np.unique(codes[weights > 0])
                 for c in np.argsort(self.Cs_):
-                    result = self._solve(training, self.Cs_[c], ratios[ratio], init, weights)
-                    init, place = result.params, (fold, ratio, c)
+                    place, subtask = (fold, ratio, c), task.subcontext(task_name="fold and C")
+                    subtask.call_on_fit_task_begin(estimator=self)
+                    if len(trained) == 1:
+                        init, steps = self._certain_of(trained[0]), 0
+                    else:
+                        result = self._solve(training, self.Cs_[c], ratios[ratio], init, weights)
+                        init, steps = result.params, int(result.n_iter)
                     scores[place] = scorer(candidate._keep(init), x[test], labels[test], **scored)
-                    coefs[place], n_iter[place] = (
-                        np.c_[init.w.T, init.b],
-                        max(int(result.n_iter), 1),
-                    )
+                    coefs[place], n_iter[place] = np.c_[init.w.T, init.b], max(steps, 1)
                     bar.count(len(coefs), scores.size)
+                    subtask.call_on_fit_task_end(estimator=self)
         stacked = np.array([coefs[place] for place in np.ndindex(shape)])
         return scores, stacked.reshape(*shape, *stacked.shape[1:]), n_iter
+
+    def _certain_of(self, code: int) -> Params:
+        """The limit of a fit to rows that all have one class."""
+        b = np.where(np.arange(len(self.classes_)) == code, 0, ABSENT_BIAS)
+        b = np.diff(b) if len(b) == 2 else b
+        return self._unpack(np.c_[np.zeros((len(b), self.n_features_in_)), b])
 
     @staticmethod
     def _unpack(coef: Any) -> Params:
@@ -141,3 +161,26 @@ class LogisticRegressionCV(LinearClassifier):
         self.C_ = np.full(len(classes), self.C_)
         self.l1_ratio_ = np.full(len(classes), self.l1_ratio_)
         self.l1_ratios_ = self.l1_ratios_ if has_ratios else np.array([None])
+
+
+def _given(argument: Any) -> Any:
+    """scikit-learn's own defaults hold "warn" in place of None."""
+    return None if isinstance(argument, str) and argument == "warn" else argument
+
+
+def _held_out(test: np.ndarray, codes: np.ndarray, weight: Any, scorer: Any) -> tuple:
+    """The rows to score and their weights. A weightless row tells the metric of a missing class."""
+    firsts = np.unique(codes, return_index=True)[1]
+    added = np.delete(firsts, codes[test]) if hasattr(scorer, "get_metadata_routing") else test[:0]
+    if weight is None and not len(added):
+        return test, {}
+    weight = np.ones(len(test)) if weight is None else weight[test]
+    return np.r_[test, added], {"sample_weight": np.r_[weight, np.zeros(len(added))]}
+
+
+def _average(coefs: np.ndarray) -> np.ndarray:
+    """Over the folds that saw every class or, failing those, each class over those that saw it."""
+    seen = np.abs(coefs[..., -1:]) < -ABSENT_BIAS / 2
+    complete = seen.all(axis=1, keepdims=True)
+    used = complete if complete.any() else seen
+    return (coefs * used).sum(axis=0) / np.maximum(used.sum(axis=0), 1)

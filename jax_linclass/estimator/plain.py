@@ -3,12 +3,15 @@
 from typing import Any, Self
 
 import numpy as np
+from sklearn.callback import with_callbacks
 
 from jax_linclass.core.losses import n_logits
 from jax_linclass.core.model import Params
 from jax_linclass.data import checks
+from jax_linclass.data.explicit import on_any_mesh
 from jax_linclass.estimator.base import L1_RATIOS, LinearClassifier
 from jax_linclass.progress import progress_bar
+from jax_linclass.solver.result import Fit
 
 
 class LogisticRegression(LinearClassifier):
@@ -55,6 +58,8 @@ class LogisticRegression(LinearClassifier):
         self.warm_start = warm_start
         self.n_jobs = n_jobs
 
+    @with_callbacks
+    @on_any_mesh
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit X (n, d) to labels y (n,) of any type."""
         training, init = self._open(X, y, sample_weight), None
@@ -63,8 +68,32 @@ class LogisticRegression(LinearClassifier):
             init = Params(checks.as_numbers("coef_", self.coef_).T, self.intercept_)
         c = np.inf if self.penalty is None else self.C
         l1_ratio = L1_RATIOS.get(self.penalty, self.l1_ratio or 0.0)
+        task = self._init_callback_context(max_subtasks=None)
+        shown = {"estimator": self, "X": X, "y": y}
+        if sample_weight is not None:
+            shown["metadata"] = {"sample_weight": training.sample_weight}
+        task.call_on_fit_task_begin(**shown)
+
+        def report(step: Fit) -> None:
+            bar.iteration(int(step.n_iter), float(step.objective), float(step.gap))
+            model = {"coef_": step.params.w.T, "intercept_": step.params.b}
+            iteration = task.subcontext(task_name="iteration")
+            iteration.call_on_fit_task_begin(**shown, reconstruction_attributes=model)
+            if iteration.call_on_fit_task_end(**shown, reconstruction_attributes=model):
+                raise _Stopped(step)
+
         with progress_bar("Fitting", shown=bool(self.verbose)) as bar:
-            training.fitter.report = bar.iteration if self.verbose else None
-            result = self._solve(training, c, l1_ratio, init)
+            if self.verbose or hasattr(self, "_skl_callbacks"):
+                training.fitter.report = report
+            try:
+                result = self._solve(training, c, l1_ratio, init)
+            except _Stopped as stopped:
+                result = stopped.args[0]
         self.n_iter_ = np.array([max(result.n_iter, min(self.max_iter, 1))], np.int32)
-        return self._keep(result.params)
+        self._keep(result.params)
+        task.call_on_fit_task_end(**shown, reconstruction_attributes={})
+        return self
+
+
+class _Stopped(Exception):
+    """A callback has asked to keep the model as it stands."""

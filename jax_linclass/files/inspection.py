@@ -10,6 +10,7 @@ from jax_linclass.files.encoding import Feature, Indexed, Number
 from jax_linclass.files.model import Model
 from jax_linclass.research.information import UnidentifiedError, information
 from jax_linclass.research.standard_errors import errors_from
+from jax_linclass.research.weights import read_weights
 from jax_linclass.solver.result import Fit
 
 MOST_PARAMETERS = 1000  # beyond this, standard errors would take longer than the fit
@@ -66,7 +67,9 @@ def errors_in_user_units(result: Fit | None, batch: Any, features: list[Feature]
         return "some columns are collinear, so their weights are not identified"
     centre, scale = _units(features)
     shifted = replace(info.data, shift=info.data.shift + centre / scale)
-    w, b = errors_from(info._replace(data=shifted), "classical", None)
+    w, b = errors_from(
+        info._replace(data=shifted), "classical", None, read_weights(info.data, None)
+    )
     return Params(w / scale[:, None], b)
 
 

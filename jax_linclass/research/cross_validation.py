@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jax_linclass.core import losses
 from jax_linclass.data.checks import Batch
+from jax_linclass.data.explicit import on_any_mesh
 from jax_linclass.data.rows import Block
 from jax_linclass.data.tracing import exact_arithmetic
 from jax_linclass.research.folds import make_folds
@@ -39,6 +40,7 @@ class CrossValidation(NamedTuple):
     fit: Fit
 
 
+@on_any_mesh
 def cross_validate(
     key: PRNGKeyArray,
     x: Any,

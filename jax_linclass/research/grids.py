@@ -15,6 +15,7 @@ from jax_linclass.solver.result import Status
 from jax_linclass.solver.solve import Request
 
 N_POINTS = 20
+HUGE_PENALTY = 1e30
 
 
 class Grid(NamedTuple):
@@ -45,9 +46,12 @@ def make_grid(fitter: Fitter, l2: Any, l1: Any) -> Grid:
 def _automatic(fitter: Fitter, name: str) -> np.ndarray:
     data, one = fitter.data, np.ones(())
     dtype = fitter.precision(one, one)
+    # Beside an offset, the bias of the empty model is not the base rate.
+    has_offset = name == "l1" and next(data.chunks()).offset is not None
+    empty = fitter.fit(0.0, HUGE_PENALTY).params if has_offset else None
     with exact_arithmetic(dtype == np.float64):
         survey = _survey if data.streamed else jax.jit(_survey)
-        found = survey(fitter.rows(dtype), fitter.request(one, one, None, dtype))
+        found = survey(fitter.rows(dtype), fitter.request(one, one, empty, dtype))
         valid, slopes, spread, scale = (np.asarray(part, np.float64) for part in found)
     if not valid:
         data.find_bad_value()

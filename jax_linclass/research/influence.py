@@ -12,8 +12,9 @@ from scipy import sparse
 from jax_linclass.core import losses
 from jax_linclass.data import streams
 from jax_linclass.data.checks import Batch
+from jax_linclass.data.explicit import on_any_mesh
 from jax_linclass.data.rows import Block
-from jax_linclass.data.tracing import exact_arithmetic
+from jax_linclass.data.tracing import exact_arithmetic, unbatched_on_cpu
 from jax_linclass.research.information import information
 from jax_linclass.solver import gram
 from jax_linclass.solver.curvature import row_hessians
@@ -37,6 +38,7 @@ class Influence(NamedTuple):
     leverage: Float[np.ndarray, " n"]
 
 
+@on_any_mesh
 def influence(
     result: Fit,
     x: Any,
@@ -83,7 +85,11 @@ def _of_rows(block: Block, theta: Theta, scale: Array, inverse: Array, drift: Th
     hat = jnp.einsum("nab,bcn->nac", response, h)
     # Leaving a row out also takes its share of the penalty away, since the loss is a mean.
     push = (jnp.einsum("nab,bn->na", response, r) + design @ drift.T) * block.weight[:, None]
-    change = jnp.linalg.solve(jnp.eye(k) - hat, push[..., None])[..., 0].T
+    change = (
+        jax.vmap(unbatched_on_cpu(jnp.linalg.solve))(jnp.eye(k) - hat, push).T
+        if k > 1
+        else (push / (1 - hat[:, 0])).T
+    )
     return jnp.stack(
         [
             losses.cross_entropy(z, t),

@@ -12,6 +12,7 @@ from jax_linclass.data.checks import Batch
 from jax_linclass.data.dataset import Dataset
 from jax_linclass.data.rows import Block, Rows
 from jax_linclass.data.tracing import exact_arithmetic, to_host
+from jax_linclass.research.weights import Reading
 from jax_linclass.solver import gram
 from jax_linclass.solver.curvature import row_hessians
 from jax_linclass.solver.fitter import FLOAT64, open_fitter
@@ -21,23 +22,20 @@ from jax_linclass.solver.problem import (
     Theta,
     block_logits,
     evaluate,
+    pull_back,
 )
-from jax_linclass.solver.result import Fit, Status
+from jax_linclass.solver.result import ColumnsError, Fit, Status
 
 MAX_PARAMETERS = 8192
 MAX_INFLATION = 1e11  # of a variance by the other columns; beyond it rounding decides
 
 
-class UnidentifiedError(ValueError):
+class UnidentifiedError(ColumnsError):
     """Other weights would fit as well. `columns` lists the columns that are involved."""
-
-    def __init__(self, columns: list) -> None:
-        super().__init__(columns)
-        self.columns = columns
 
     def __str__(self) -> str:
         return (
-            f"The weights of columns {self.columns[:10]} are not identified: those columns are "
+            f"The weights of columns [{self._listed()}] are not identified: those columns are "
             "constant or collinear. Drop the redundant ones, or add an L2 penalty."
         )
 
@@ -54,14 +52,15 @@ class Information(NamedTuple):
     log_likelihood: float
     degrees_of_freedom: float
 
-    def score_spread(self) -> np.ndarray:
-        """The sum of outer products of the rows' gradients, about their mean."""
+    def score_spread(self, reading: Reading) -> np.ndarray:
+        """The sum of outer products of the draws' gradients, about their mean."""
+        power = 2 if reading.row_is_one_draw else 1
+        fixed = self.theta, self.problem.scale, np.float64(power)
         with exact_arithmetic(float64=True):
-            products = np.asarray(
-                self.rows.reduce(_block_scores, self.theta, self.problem.scale, grain="block")
-            )
-        mean = self.penalty_slope.ravel()
-        return products - self.problem.total_weight * np.outer(mean, mean)
+            products, sums, total = to_host(self.rows.reduce(_block_scores, *fixed, grain="block"))
+        pull = self.penalty_slope.ravel()  # minus the mean gradient
+        cross = np.outer((sums / self.problem.scale).ravel(), pull)
+        return products + cross + cross.T + total * np.outer(pull, pull)
 
 
 def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
@@ -92,7 +91,7 @@ def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
     total, scale, l2, l1 = problem.total_weight, problem.scale, problem.l2, problem.l1
     free = problem.free & ((theta != 0) | (l1 == 0))
     ridge = np.tile(total * l2 / scale / scale, k)
-    inverse = _invert(hessian, ridge, free, smooth=l1 == 0)
+    inverse = _invert(hessian, ridge, free, l1 == 0, fitter.data.names)
     slope = ((gradient + l1 * np.sign(theta)) / scale).ravel()
     remaining = total * slope @ inverse @ slope / 2
     if not max(abs(objective - result.objective), remaining) <= 1e-4 * objective + 2 * result.gap:
@@ -113,7 +112,9 @@ def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
     )
 
 
-def _invert(hessian: np.ndarray, ridge: np.ndarray, free: np.ndarray, smooth: Any) -> np.ndarray:
+def _invert(
+    hessian: np.ndarray, ridge: np.ndarray, free: np.ndarray, smooth: Any, names: list[str] | None
+) -> np.ndarray:
     """The inverse over the free parameters, and zero for the rest."""
     k, order = free.shape
     kept = np.flatnonzero(free)
@@ -131,7 +132,7 @@ def _invert(hessian: np.ndarray, ridge: np.ndarray, free: np.ndarray, smooth: An
     inverted = linalg.lu_solve(linalg.lu_factor(matrix), np.eye(len(kept)), overwrite_b=True)
     inflated = ~(np.abs(np.diag(inverted)) < MAX_INFLATION)
     if inflated.any():
-        raise UnidentifiedError(sorted(set(column[inflated].tolist()) - {order - 1}))
+        raise UnidentifiedError(sorted(set(column[inflated].tolist()) - {order - 1}), names)
     inverse = np.zeros_like(hessian)
     inverse[np.ix_(kept, kept)] = inverted * unit * unit[:, None]
     return inverse
@@ -142,7 +143,8 @@ def _block_hessian(block: Block, theta: Theta, scale: gram.Scale) -> Any:
     return gram.over_rows(gram.kronecker_gram, block.x, scale, h)
 
 
-def _block_scores(block: Block, theta: Theta, scale: gram.Scale) -> Any:
-    z = block_logits(theta, block)
+def _block_scores(block: Block, theta: Theta, scale: gram.Scale, power: Any) -> tuple:
+    z, weight = block_logits(theta, block), block.weight**power
     r = losses.residual(z, losses.targets(block.y, z))
-    return gram.over_rows(gram.kronecker_gram, block.x, scale, r[:, None] * r * block.weight)
+    products = gram.over_rows(gram.kronecker_gram, block.x, scale, r[:, None] * r * weight)
+    return products, pull_back(r * weight, block), weight.sum()

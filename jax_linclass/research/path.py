@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_linclass.data.checks import Batch
+from jax_linclass.data.explicit import on_any_mesh
 from jax_linclass.data.tracing import has_tracer
 from jax_linclass.research.grids import Grid, make_grid
 from jax_linclass.solver.fitter import Fitter, open_fitter
@@ -16,6 +17,7 @@ from jax_linclass.solver.result import Fit
 Progress = Callable[[int, int], None]  # fits done, fits in all
 
 
+@on_any_mesh
 def path(
     x: Any,
     y: Any = None,

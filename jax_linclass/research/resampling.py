@@ -6,16 +6,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jax_linclass.data import checks, devices
 from jax_linclass.data.checks import Batch
+from jax_linclass.data.explicit import on_any_mesh
+from jax_linclass.data.tracing import when
 from jax_linclass.research.lanes import fit_lanes
 from jax_linclass.research.path import Progress
+from jax_linclass.research.weights import read_weights
 from jax_linclass.solver.fitter import open_fitter
 from jax_linclass.solver.result import Fit
 
 
+@on_any_mesh
 def fit_many(
     x: Any,
     y: Any,
@@ -53,6 +58,7 @@ def fit_many(
     )
 
 
+@on_any_mesh
 def bootstrap(
     key: PRNGKeyArray,
     x: Any,
@@ -64,10 +70,15 @@ def bootstrap(
     offset: Any = None,
     n_classes: int | None = None,
     *,
+    weights: str | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Fit:
-    """Fits to n rows drawn with replacement, as from `fit_many`. A drawn row keeps its weight.
+    """Fits to rows drawn with replacement, as from `fit_many`.
+
+    `weights` says how to read `sample_weight`, as for `standard_errors`. Counts are resampled as
+    the repeated rows that they stand for. A row of proportions, or one with a sampling weight, is
+    drawn whole and keeps its weight.
 
     >>> x = np.random.default_rng(0).normal(size=(100, 2))
     >>> fits = bootstrap(jax.random.key(0), x, x[:, 0] > 0, n_resamples=50, l2=0.1)
@@ -81,12 +92,42 @@ def bootstrap(
     data, weight = fitter.data, fitter.data.row_weights()
     first = devices.first_row(data.mesh, len(weight))
 
-    def weights(numbers: Int[Array, " fits"]) -> Float[Array, "fits n"]:
+    reading = read_weights(data, weights)
+
+    def whole_rows(numbers: Int[Array, " fits"]) -> Float[Array, "fits n"]:
         counts = _counts(key, numbers, data.n_rows)
         counts = counts if data.traced else np.asarray(counts)
         return counts[:, first : first + len(weight)] * weight
 
-    return fit_lanes(fitter, l2, l1, np.arange(n_resamples, dtype=np.int32), weights, progress)
+    def resample(numbers: Int[Array, " fits"]) -> Any:
+        if data.traced:
+            repeated = partial(jax.vmap(partial(_traced_repeats, key, weight)), numbers)
+            return when(reading.has_repeats, repeated, whole_rows(numbers).astype(float))
+        if not reading.has_repeats:
+            return whole_rows(numbers)
+        return np.array([_repeats(key, weight, number, data.mesh) for number in numbers], float)
+
+    return fit_lanes(fitter, l2, l1, np.arange(n_resamples, dtype=np.int32), resample, progress)
+
+
+def _repeats(key: PRNGKeyArray, counts: np.ndarray, number: int, mesh: Mesh | None) -> np.ndarray:
+    """All processes agree on how many draws fall to each, and each then places its own."""
+    seed, totals = [*jax.random.key_data(key).tolist(), number], devices.gather(mesh, counts.sum())
+    own = len(totals) > 1 and int(
+        np.sum(devices.gather(mesh, jax.process_index()) < jax.process_index())
+    )
+    n_draws = np.random.default_rng(seed).multinomial(round(totals.sum()), totals / totals.sum())[
+        int(own)
+    ]
+    return np.random.default_rng([*seed, own + 1]).multinomial(
+        n_draws, counts / (counts.sum() or 1)
+    )
+
+
+def _traced_repeats(key: PRNGKeyArray, counts: Array, number: Array) -> Array:
+    counts = jnp.asarray(counts, float)
+    shares = counts / counts.sum()
+    return jax.random.multinomial(jax.random.fold_in(key, number), counts.sum().round(), shares)
 
 
 @partial(jax.jit, static_argnames="n")

@@ -7,12 +7,15 @@ from jax.sharding import Mesh
 
 from jax_linclass.core.model import Params
 from jax_linclass.data.checks import Batch
+from jax_linclass.data.explicit import on_any_mesh
 from jax_linclass.research.information import Information, information
+from jax_linclass.research.weights import Reading, read_weights
 from jax_linclass.solver.result import Fit
 
 KINDS = ("classical", "sandwich")
 
 
+@on_any_mesh
 def standard_errors(
     result: Fit,
     x: Any,
@@ -22,16 +25,20 @@ def standard_errors(
     *,
     kind: str = "classical",
     reference: int | None = None,
+    weights: str | None = None,
     mesh: Mesh | None = None,
 ) -> Params:
     """The standard errors of `result.params`: `w` (d, k) and `b` (k,).
 
-    Pass the data that was fitted. Weights count as repeated rows, so their scale matters.
+    Pass the data that was fitted.
 
     Args:
         kind: "classical" is from the inverse of the Hessian, penalty included. "sandwich" stays
             valid when the model is wrong.
         reference: for softmax, a class. The errors are then those of the differences from it.
+        weights: how to read `sample_weight`. "counts" are repeated rows, or the trials behind a
+            proportion. "sampling" weights always get the sandwich, whatever their scale. Unless
+            this is given, whole numbers are counts and any others are sampling weights.
 
     Raises:
         ValueError: under an L1 penalty, for unidentified weights, or for other data than the fit's.
@@ -42,9 +49,8 @@ def standard_errors(
     array([[1.7321]])
     """
     check_request(result, kind)
-    return errors_from(
-        information(result, Batch(x, y, sample_weight, offset), mesh), kind, reference
-    )
+    info = information(result, Batch(x, y, sample_weight, offset), mesh)
+    return errors_from(info, kind, reference, read_weights(info.data, weights))
 
 
 def check_request(result: Fit, kind: str) -> None:
@@ -57,7 +63,7 @@ def check_request(result: Fit, kind: str) -> None:
         )
 
 
-def errors_from(info: Information, kind: str, reference: int | None) -> Params:
+def errors_from(info: Information, kind: str, reference: int | None, reading: Reading) -> Params:
     (k, order), present = info.theta.shape, info.problem.prior > 0
     if reference is not None and not (0 <= reference < len(present) and present[reference]):
         raise ValueError(f"reference must be a class that has rows, not {reference}.")
@@ -72,11 +78,11 @@ def errors_from(info: Information, kind: str, reference: int | None) -> Params:
             )
         return mapped
 
-    if kind == "classical":
+    if kind == "classical" and reading.weights == "counts":
         left, right = np.eye(k * order), info.inverse
     else:
-        left, right = info.inverse, info.inverse @ info.score_spread()
+        left, right = info.inverse, info.inverse @ info.score_spread(reading)
     errors = np.sqrt(np.maximum(np.einsum("kjm,kjm->kj", to_user(left), to_user(right)), 0))
     if k > 1:
         errors[~present] = np.nan
-    return Params(errors[:, :-1].T, errors[:, -1])
+    return Params(errors[:, :-1].T.copy(), errors[:, -1].copy())

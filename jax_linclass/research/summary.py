@@ -9,9 +9,11 @@ from jax.sharding import Mesh
 from scipy.special import ndtr, ndtri
 
 from jax_linclass.data.checks import Batch
+from jax_linclass.data.explicit import on_any_mesh
 from jax_linclass.data.text import printable
 from jax_linclass.research.information import information
 from jax_linclass.research.standard_errors import check_request, errors_from
+from jax_linclass.research.weights import read_weights
 from jax_linclass.solver.result import Fit
 
 
@@ -20,7 +22,8 @@ class Summary:
     """A table to print. Its arrays are (terms, classes), with the bias as the first term.
 
     Coefficients are log odds of each class in `classes` against `reference`. With an L2 penalty,
-    `degrees_of_freedom` and so `aic` count the effective number of parameters.
+    `degrees_of_freedom` and so `aic` count the effective number of parameters. `weights` is how
+    the row weights were read: "counts", "sampling", or None if there were none.
     """
 
     terms: list[str]
@@ -34,6 +37,7 @@ class Summary:
     total_weight: float
     log_likelihood: float
     degrees_of_freedom: float
+    weights: str | None
 
     @property
     def z(self) -> np.ndarray:
@@ -76,6 +80,10 @@ class Summary:
             f"{self.total_weight:g} rows, log-likelihood {self.log_likelihood:.4f}, "
             f"AIC {self.aic:.2f}, {self.kind} standard errors"
         ]
+        if self.weights == "counts":
+            lines.append("The weights were read as counts.")
+        if self.weights == "sampling":  # whose scale, and so that of the likelihood, means nothing
+            lines = ["The weights were read as sampling weights, with sandwich standard errors."]
         if self.penalised:
             lines.append("The penalty shrinks the coefficients, and the intervals with them.")
         for column, name in enumerate(self.classes):
@@ -86,6 +94,7 @@ class Summary:
         return "\n".join(lines)
 
 
+@on_any_mesh
 def summary(
     result: Fit,
     x: Any,
@@ -95,6 +104,7 @@ def summary(
     *,
     kind: str = "classical",
     reference: int = 0,
+    weights: str | None = None,
     level: float = 0.95,
     feature_names: Sequence | None = None,
     class_names: Sequence | None = None,
@@ -116,13 +126,14 @@ def summary(
     info = information(result, Batch(x, y, sample_weight, offset), mesh)
     d, n_classes = info.data.n_features, info.data.n_classes
     if feature_names is None:
-        feature_names = getattr(x, "columns", [f"x{j}" for j in range(d)])
-    terms = ["bias", *map(str, feature_names)]  # type: ignore[arg-type]
+        feature_names = info.data.names or [f"x{j}" for j in range(d)]
+    terms = ["bias", *map(str, feature_names)]
     classes = [*map(str, range(n_classes) if class_names is None else class_names)]
     if (len(terms) - 1, len(classes)) != (d, n_classes):
         raise ValueError(f"The model needs {d} feature names and {n_classes} class names.")
 
-    errors = errors_from(info, kind, reference)
+    reading = read_weights(info.data, weights)
+    errors = errors_from(info, kind, reference, reading)
     values, spread = (np.vstack([b, w]).astype(np.float64) for w, b in (result.params, errors))
     if n_classes == 2:
         values, spread = np.c_[0 * values, values], np.c_[spread, spread]
@@ -132,12 +143,13 @@ def summary(
         terms=terms[shown],
         classes=[classes[c] for c in others],
         reference=classes[reference],
-        coefficient=(values[:, others] - values[:, [reference]])[shown],
-        standard_error=spread[shown][:, others],
+        coefficient=(values[:, others] - values[:, [reference]])[shown].copy(),
+        standard_error=spread[shown][:, others].copy(),
         level=level,
-        kind=kind,
+        kind="sandwich" if reading.weights == "sampling" else kind,
         penalised=bool(np.any(result.l2)),
         total_weight=float(info.problem.total_weight),
         log_likelihood=info.log_likelihood,
         degrees_of_freedom=info.degrees_of_freedom,
+        weights=reading.weights if reading.weighted or weights else None,
     )

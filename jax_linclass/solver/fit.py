@@ -1,16 +1,18 @@
 """`fit`: the optimum, with no solver to choose and nothing to scale first."""
 
+from collections.abc import Callable
 from typing import Any
 
 from jax.sharding import Mesh
 
 from jax_linclass.core.model import Params
 from jax_linclass.data.checks import Batch
+from jax_linclass.data.explicit import on_any_mesh
 from jax_linclass.solver.fitter import DEFAULT_MAX_ITER, DEFAULT_TOL, open_fitter
-from jax_linclass.solver.iteration import Report
 from jax_linclass.solver.result import Fit
 
 
+@on_any_mesh
 def fit(
     x: Any,
     y: Any = None,
@@ -25,7 +27,7 @@ def fit(
     tol: float = DEFAULT_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
     mesh: Mesh | None = None,
-    progress: Report | None = None,
+    progress: Callable[[int, float, float], None] | None = None,
 ) -> Fit:
     """Minimise the weighted mean cross-entropy + l2/2 * sum(w**2) + l1 * sum(|w|).
 
@@ -38,7 +40,7 @@ def fit(
         l2, l1: () or (d,), in the units of x. The bias is never penalised.
         sample_weight: (n,). Whole weights equal repeated rows.
         offset: (n,) or (n, k), added to the logits.
-        n_classes: K, if it is not the highest label plus one.
+        n_classes: K, if some class has no rows or the labels are traced.
         bias: whether to fit `b`.
         init: parameters to start from.
         tol: the `gap` to prove, relative to the objective.
@@ -56,7 +58,12 @@ def fit(
     >>> result.params.w.round(4), result.params.b.round(4)  # log 4 and log 1/2
     (array([[1.3863]]), array([-0.6931]))
     """
+
+    def report(step: Fit) -> None:
+        assert progress is not None
+        progress(int(step.n_iter), float(step.objective), float(step.gap))
+
     batch = Batch(x, y, sample_weight, offset)
-    settings: dict[str, Any] = {"tol": tol, "max_iter": max_iter, "report": progress}
+    settings: dict[str, Any] = {"tol": tol, "max_iter": max_iter, "report": progress and report}
     fitter = open_fitter(batch, n_classes, (l2, l1, init), bias=bias, mesh=mesh, **settings)
     return fitter.fit(l2, l1, init)

@@ -20,9 +20,9 @@ from jax_linclass.data.tracing import exact_arithmetic, has_tracer, is_traced, t
 from jax_linclass.solver import solve
 from jax_linclass.solver.attempts import Attempt, most_steps, next_attempt
 from jax_linclass.solver.curvature import Curvature
-from jax_linclass.solver.iteration import Limits, Report
+from jax_linclass.solver.iteration import Limits, State
 from jax_linclass.solver.plan import careful_plan, choose_plan
-from jax_linclass.solver.problem import ABSENT_BIAS
+from jax_linclass.solver.problem import ABSENT_BIAS, Problem
 from jax_linclass.solver.proof import with_rounding
 from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status
 from jax_linclass.solver.solve import Request, Solution
@@ -42,7 +42,7 @@ class Fitter:
     bias: bool = True
     tol: float = DEFAULT_TOL
     max_iter: int = DEFAULT_MAX_ITER
-    report: Report | None = None
+    report: Callable[[Fit], None] | None = None  # is shown each step
     reuse_curvature: bool = False
     _curvature: tuple[tuple, Curvature] | None = None
 
@@ -65,7 +65,9 @@ class Fitter:
             self.data.find_bad_value()
         if fit.status == Status.SEPARATED:
             order = np.argsort(-direction, kind="stable")
-            raise SeparationError(order[direction[order] > 1e-3 * direction.max()].tolist())
+            raise SeparationError(
+                order[direction[order] > 1e-3 * direction.max()].tolist(), self.data.names
+            )
         if fit.status > Status.SEPARATED:
             raise ValueError(Status(int(fit.status)).message)
         if fit.status != Status.CONVERGED:
@@ -80,7 +82,9 @@ class Fitter:
         widest = FLOAT64 if self._has_float64() else self.data.dtype
         request = self.request(l2, l1, init, self.precision(l2, l1))
         precise = Attempt(self.request(l2, l1, None, widest).plan, widest, patient=True)
-        careful = precise._replace(plan=careful_plan(precise.plan, self.data.n_features))
+        careful = precise._replace(
+            plan=careful_plan(precise.plan, self.data.n_features, self.data.layout.block_rows)
+        )
         attempt: Attempt | None = Attempt(request.plan, request.guess.dtype, patient=False)
         spent, guess, frozen, diagnosis = 0, request.guess, request.frozen, solve.Diagnosis()
         while attempt is not None:
@@ -93,7 +97,7 @@ class Fitter:
             )
             with exact_arithmetic(dtype == FLOAT64), quiet_blas():
                 rows = self.rows(dtype, weights)
-                solution = self._solve(rows, request)
+                solution = self._solve(rows, request, spent)
                 if plan.unpenalised:
                     solution, diagnosis = solve.diagnose(rows, solution, diagnosis, self._staged)
             spent += int(solution.n_iter)
@@ -171,9 +175,9 @@ class Fitter:
         # A factor, so that the derivatives of a failed fit are NaN too.
         spoil = xp.where(solution.status >= Status.SEPARATED, np.nan, 1).astype(theta.dtype)
         w = w.swapaxes(-1, -2) * spoil[..., None, None]
-        params = Params(w if self.data.traced else np.ascontiguousarray(w), b * spoil[..., None])
+        params = Params(w.copy(), b * spoil[..., None])
         lanes = solution.status.shape
-        l2, l1, bias = (xp.broadcast_to(a, lanes + np.shape(a)) for a in (l2, l1, self.bias))
+        l2, l1, bias = (xp.broadcast_to(a, lanes + np.shape(a)).copy() for a in (l2, l1, self.bias))
         objective, gap = solution.objective * spoil, solution.proof.gap * spoil
         return Fit(params, objective, gap, solution.status, solution.n_iter, l2, l1, bias)
 
@@ -207,7 +211,13 @@ class Fitter:
         bias = xp.where(b == ABSENT_BIAS, np.nan, b + self.data.shift @ w)
         return xp.concatenate([w.T, bias[:, None]], axis=1)
 
-    def _solve(self, rows: Rows, request: Request) -> Solution:
+    def _solve(self, rows: Rows, request: Request, spent: int) -> Solution:
+        def report(state: State, problem: Problem) -> None:
+            assert self.report is not None
+            solution = to_host(solve.solution_at(state, problem, 0))
+            solution = solution._replace(n_iter=solution.n_iter + spent)
+            self.report(self.result(solution, request.l2[:-1], request.l1[:-1]))
+
         kept, curvature = (request.plan, request.guess.dtype), None
         reuse = self.reuse_curvature and request.plan.kind != "exact"
         if reuse:
@@ -215,7 +225,7 @@ class Fitter:
                 self._curvature = kept, self.program(solve.starting_curvature)(rows, request)
             curvature = self._curvature[1]
         found = self.program(solve.solve, "keep_curvature", "report")(
-            rows, request, curvature, keep_curvature=reuse, report=self.report
+            rows, request, curvature, keep_curvature=reuse, report=self.report and report
         )
         solution = to_host(found._replace(curvature=None))
         if reuse and solution.status == Status.CONVERGED:

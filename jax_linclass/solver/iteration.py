@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,11 @@ from jax_linclass.data.rows import Rows
 from jax_linclass.data.tracing import when, while_loop
 from jax_linclass.solver.curvature import Curvature, measure, prepared
 from jax_linclass.solver.exact import ExactInverse, exact_inverse
-from jax_linclass.solver.lasso import lasso_step
+from jax_linclass.solver.lasso import l1_change, lasso_step, recentred
 from jax_linclass.solver.line_search import Point, Search, search, slope
 from jax_linclass.solver.memory import Memory, empty_memory, forget, newton_step, remember
-from jax_linclass.solver.preconditioner import Preconditioner, invert
-from jax_linclass.solver.problem import Problem, Theta, logits_at
+from jax_linclass.solver.preconditioner import invert
+from jax_linclass.solver.problem import Problem, Theta, dot, logits_at
 from jax_linclass.solver.proof import Proof, no_proof, prove, with_rounding
 
 GAINS_KEPT = 4
@@ -27,14 +27,14 @@ MOST_STRIKES = 3
 MARGIN = 0.8  # of `tol`, which leaves room to round the parameters to float32
 
 Flag = Bool[Array, ""]
-Report = Callable[[int, float, float], None]  # iteration, objective, gap
+Report = Callable[["State", Problem], None]
 
 
 class Limits(NamedTuple):
     tol: Scalar
-    max_iter: Int[Array, ""]
-    eps: Scalar  # of the type in which the parameters are returned
-    patient: Flag  # whether to go on when the lack of a bound may have another remedy
+    max_iter: Any
+    eps: Any  # of the type in which the parameters are returned
+    patient: Any  # whether to go on when the lack of a bound may have another remedy
 
 
 class Review(NamedTuple):
@@ -84,26 +84,25 @@ def minimise(
     """Descend from theta, at first with the given curvature if there is one."""
 
     def descend(state: State, curvature: Curvature | ExactInverse) -> State:
-        model = curvature
+        model: Any = curvature
         if not problem.plan.has_l1 and not isinstance(curvature, ExactInverse):
             model = invert(curvature, problem)
 
         def iterate(current: Round) -> Round:
             current, step = _propose(problem, model, limits, current)
-            found = search(rows, problem, current.state.point, step, ~current.state.due)
-            current = _advance(problem, limits, current, step, found)
-            if report is not None and found.accepted:
-                state = current.state
-                report(
-                    int(state.n_iter), float(state.point.objective), float(state.review.proof.gap)
-                )
-            return current
+            state = current.state
+            if report is not None and state.n_iter >= 0 and not state.due:
+                report(state, problem)
+            found = search(rows, problem, state.point, step, ~state.due)
+            return _advance(problem, limits, current, step, found)
 
         def iterate_and_prove(current: Round) -> Round:
             current = while_loop(lambda c: ~c.over & ~c.state.due, iterate, current)
             state = current.state
-            proof = when(state.due, lambda: prove(rows, problem, state.point), state.review.proof)
-            return current._replace(state=_review(problem, limits, state, proof))
+            state = when(state.due, partial(_prove_and_review, rows, problem, limits, state), state)
+            if report is not None and state.finished:
+                report(state, problem)
+            return current._replace(state=state)
 
         if problem.plan.kind in ("full", "exact"):  # old steps know less than a new Hessian
             state = state._replace(memory=forget(state.memory, True))
@@ -124,6 +123,15 @@ def minimise(
         state, curvature = descend(state, curvature), None
     carry = state, curvature if keep_curvature else None
     return while_loop(lambda carry: ~carry[0].finished, measure_and_descend, carry)
+
+
+def _prove_and_review(rows: Rows, problem: Problem, limits: Limits, state: State) -> State:
+    if problem.plan.has_l1 and len(state.point.theta) > 1:
+        theta, objective, gradient = state.point
+        move = recentred(problem, theta) - theta
+        objective += l1_change(problem, theta, move) + dot(problem.l2 * move, theta + move / 2)
+        state = state._replace(point=Point(theta + move, objective, gradient + problem.l2 * move))
+    return _review(problem, limits, state, prove(rows, problem, state.point))
 
 
 def _first_state(problem: Problem, theta: Theta) -> State:
@@ -154,7 +162,8 @@ def _first_goal(problem: Problem, objective: Scalar, tol: Scalar) -> Scalar:
     left unfinished.
     """
     per_parameter = problem.free.size / problem.n_rows
-    goal = tol * jnp.minimum(objective, 10 * per_parameter) / 4
+    goal = tol * jnp.minimum(objective, 10 * per_parameter)
+    goal /= 32 if problem.plan.kind == "full" else 4  # where steps gain most, one more is cheap
     if problem.plan.unpenalised:
         # Separated rows must get close enough to certainty to be told from the rest.
         strict = tol * 1e-3 * jnp.minimum(per_parameter, 1e3 * objective + 1 / problem.n_rows)
@@ -169,9 +178,7 @@ def _has_fallen(state: State, tol: Scalar) -> Flag:
 
 
 @partial(jax.jit, inline=True)
-def _propose(
-    problem: Problem, model: Curvature | Preconditioner, limits: Limits, current: Round
-) -> tuple[Round, Theta]:
+def _propose(problem: Problem, model: Any, limits: Limits, current: Round) -> tuple[Round, Theta]:
     """The next step, and whether to try the proof instead."""
     state = current.state
     theta, objective, gradient = state.point
@@ -242,7 +249,7 @@ def _review(problem: Problem, limits: Limits, state: State, proof: Proof) -> Sta
     deadline = state.n_iter + jnp.where(ready, 8 + state.n_iter // 4, FIRST_REVIEW)
     other_remedy = proof.singular | (problem.unpenalised[:-1].any() & (proof.gap == jnp.inf))
     given_up = state.stuck | (strikes >= MOST_STRIKES) | (other_remedy & ~limits.patient)
-    reviewed = state._replace(
+    return state._replace(
         due=jnp.array(False),
         review=Review(
             proof,
@@ -255,7 +262,6 @@ def _review(problem: Problem, limits: Limits, state: State, proof: Proof) -> Sta
         converged=converged,
         finished=converged | given_up | (state.n_iter >= limits.max_iter),
     )
-    return jax.tree.map(partial(jnp.where, state.due), reviewed, state)
 
 
 def _worth_measuring(problem: Problem, limits: Limits, current: Round) -> Flag:

@@ -4,6 +4,8 @@ Minimising the quadratic model plus the penalty says which weights are zero and 
 rest have. With the signs fixed the objective is smooth, and L-BFGS improves the step.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -59,6 +61,22 @@ def lasso_step(
     cut = (face & ~kept).any() & (problem.plan.kind == "full")
     improved = memory.inverse.any() & ~cut & (gain(step) > gain(plain) / 2)
     return jnp.where(improved, step, centre(problem, plain)), new_stretch
+
+
+@partial(jax.jit, inline=True)
+def recentred(problem: Problem, theta: Theta) -> Theta:
+    """The same probabilities at the least penalty, which steps miss in a column of huge units.
+
+    What all classes should give up is a median: of their weights, and of the points at which the
+    L2 term would balance each number of signs.
+    """
+    k, n_present = len(theta), problem.present.sum().astype(theta.dtype)
+    surplus = n_present - 2 * jnp.arange(k + 1, dtype=theta.dtype)[:, None]
+    balances = jnp.where(surplus == 0, 0, surplus * problem.l1 / (problem.l2 * n_present))
+    balances += jnp.where(problem.l2 > 0, theta.sum(axis=0) / n_present, 0)
+    balances = jnp.where(surplus < -n_present, -jnp.inf, balances)
+    points = jnp.concatenate([jnp.where(problem.present, theta, jnp.inf), balances])
+    return theta - jnp.where(problem.free & (problem.l1 > 0), jnp.sort(points, axis=0)[k], 0)
 
 
 def _trusted(curvature: Diagonal, problem: Problem, gradient: Theta) -> Diagonal:

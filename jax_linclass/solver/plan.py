@@ -138,7 +138,7 @@ def choose_plan(
     return with_proof(replace(base, n_rotated=n_rotated, rebuild_cost=10))
 
 
-def careful_plan(plan: Plan, n_features: int) -> Plan:
+def careful_plan(plan: Plan, n_features: int, block_rows: int) -> Plan:
     """The most exact curvature that memory allows, for a problem on which `plan` was slow."""
     k, order, n_groups = n_logits(plan.n_classes), n_features + 1, _n_groups(plan)
     most = order if k * order <= MAX_MATRIX_ORDER else min(order, MAX_MATRIX_ORDER // 4 // k)
@@ -148,7 +148,8 @@ def careful_plan(plan: Plan, n_features: int) -> Plan:
         return replace(exact, kind="full" if plan.has_l1 else "exact", n_groups=0)
     if k > 1 and order <= MAX_MATRIX_ORDER and (k + n_groups) * order**2 <= 2 * MAX_MATRIX_ENTRIES:
         return replace(exact, kind="blocks", n_groups=n_groups, rebuild_cost=10)
-    return plan
+    room = min(n_features, 4 * MOST_BUSY_COLUMNS, 2 * MAX_MATRIX_ENTRIES // block_rows)
+    return replace(plan, n_rotated=max(plan.n_rotated, room)) if plan.n_rotated else plan
 
 
 def _n_groups(plan: Plan) -> int:

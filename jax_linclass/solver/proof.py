@@ -103,7 +103,7 @@ def _newton_steps(inverse: ExactInverse, point: Point, terms: Theta) -> Float[Ar
 
 def _block_dual_move(
     block: Block, logits: Logits, columns: Columns, steps: Float[Array, "steps k m"]
-) -> tuple[Theta, Scalar, Scalar]:
+) -> tuple[Array, ...]:
     """The change in the gradient from p to q, and how often q is outside or lost in rounding."""
     z, flat = logits(block), steps.reshape(-1, len(columns))
     moves = flat[:, -1:] + jnp.zeros_like(block.weight)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from jaxtyping import Array, Bool, Float, Int
 
 from jax_linclass.core.model import Params
+from jax_linclass.data.frames import describe_column
 
 
 class Status(IntEnum):
@@ -83,13 +84,20 @@ class ConvergenceError(RuntimeError):
         )
 
 
-class SeparationError(ValueError):
+class ColumnsError(ValueError):
+    """An error about some `columns` of x, which the message calls by any `names` that x has."""
+
+    def __init__(self, columns: list, names: list[str] | None = None) -> None:
+        super().__init__(columns, names)
+        self.columns, self.names = columns, names
+
+    def _listed(self) -> str:
+        shown = [describe_column(self.names, column) for column in self.columns[:10]]
+        return ", ".join(shown + ["..."] * (len(self.columns) > 10))
+
+
+class SeparationError(ColumnsError):
     """No optimum exists. `columns` lists the columns that separate the classes, largest first."""
 
-    def __init__(self, columns: list) -> None:
-        super().__init__(columns)
-        self.columns = columns
-
     def __str__(self) -> str:
-        named = ", ".join(map(str, self.columns[:10])) + (", ..." if self.columns[10:] else "")
-        return f"{Status.SEPARATED.message} Separating columns: {named}."
+        return f"{Status.SEPARATED.message} Separating columns: {self._listed()}."

@@ -60,8 +60,8 @@ def separating_direction(rows: Rows, problem: Problem, theta: Theta) -> Theta:
         close = (best > 1) & (worst < 10 * little)
         direction = when(close, lambda: _verified(rows, problem, v), last.direction)
         idle = jnp.where(close & (worst >= last.worst / 2), last.idle + 1, 0)
-        going = (best > 1) & ~direction.any() & (idle < 3) & (last.count < MAX_PROJECTIONS)
-        return _Search(v, direction, worst, going, idle, last.count + 1)
+        going = (best > 1) & ~direction.any() & (idle < 3) & (last.n_rounds < MAX_PROJECTIONS)
+        return _Search(v, direction, worst, going, idle, last.n_rounds + 1)
 
     none, zero = jnp.zeros_like(theta), jnp.zeros((), jnp.int32)
     # Separation drives some row's logits far apart, which one pass can rule out.
@@ -78,7 +78,7 @@ class _Search(NamedTuple):
     worst: Scalar  # the most by which v lowers a margin
     going: Any
     idle: Array  # projections in a row that have gained nothing
-    count: Array
+    n_rounds: Array
 
 
 def _verified(rows: Rows, problem: Problem, v: Theta) -> Theta:

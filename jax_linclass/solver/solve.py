@@ -24,7 +24,7 @@ from jax_linclass.solver.collinearity import (
 )
 from jax_linclass.solver.curvature import Curvature, measure
 from jax_linclass.solver.implicit import follow_optimum
-from jax_linclass.solver.iteration import Limits, Report, minimise
+from jax_linclass.solver.iteration import Limits, Report, State, minimise
 from jax_linclass.solver.plan import Plan
 from jax_linclass.solver.problem import (
     Problem,
@@ -45,7 +45,7 @@ class Request(NamedTuple):
     l1: Float[Array, " d+1"]
     shift: Float[Array, " d+1"]
     guess: Theta  # NaN where there is none
-    frozen: Bool[Array, " d+1"]  # the redundant columns
+    frozen: Any  # the redundant columns
     limits: Limits
 
     def problem(self, rows: Rows, scale: Array | None = None) -> Problem:
@@ -62,7 +62,7 @@ class Solution(NamedTuple):
     objective: Scalar
     proof: Proof
     status: Int[Array, ""]
-    n_iter: Int[Array, ""]
+    n_iter: Any
     problem: Problem
     curvature: Curvature | None
 
@@ -81,23 +81,27 @@ def solve(
     problem = request.problem(rows, curvature and curvature.scale)
     theta, limits = starting_point(problem, request.guess), request.limits
     state, curvature = minimise(rows, problem, theta, limits, curvature, keep_curvature, report)
-    status = jnp.where(state.n_iter >= limits.max_iter, Status.ITERATION_LIMIT, Status.STALLED)
+    return solution_at(state, problem, limits.max_iter)._replace(curvature=curvature)
+
+
+def solution_at(state: State, problem: Problem, max_iter: Any) -> Solution:
+    status = jnp.where(state.n_iter >= max_iter, Status.ITERATION_LIMIT, Status.STALLED)
     status = jnp.where(state.converged, Status.CONVERGED, status)
     status = jnp.where((problem.prior > 0).sum() < 2, Status.ONE_CLASS, status)
     status = jnp.where(problem.valid, status, Status.INVALID_INPUT).astype(jnp.int32)
     (theta, objective, _), n_iter = state.point, jnp.maximum(state.n_iter, 0)
-    return Solution(theta, objective, state.review.proof, status, n_iter, problem, curvature)
+    return Solution(theta, objective, state.review.proof, status, n_iter, problem, None)
 
 
 class Diagnosis(NamedTuple):
     """What has been learnt from solves that ended without a proof."""
 
-    redundancy: Redundancy | None = None
+    redundancy: Any = None  # a Redundancy, once it has been searched for
     searched: Any = False  # for redundancy
     dropped: Any = False  # whether the last solve led to finding some
     direction: Float[Array, " d"] | None = None  # each column's part in separating the classes
 
-    def frozen(self, known: Bool[Array, " d+1"]) -> Bool[Array, " d+1"]:
+    def frozen(self, known: Any) -> Any:
         if self.redundancy is None:
             return known
         columns, dependent, _ = self.redundancy

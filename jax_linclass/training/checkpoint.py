@@ -4,22 +4,31 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
+from jaxtyping import Array
 from scipy import sparse
 
+from jax_linclass.core import descent
 from jax_linclass.core.descent import TrainState
+from jax_linclass.core.model import Params
 from jax_linclass.data.atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SIGNATURE_TOLERANCE = 1e-4  # since another machine may resume the run
 
 
 class Progress(NamedTuple):
     state: TrainState
     # For each part trained on so far: its epoch, rows, loss, gradient error and last step.
     log: list[tuple]
+    # That of the gradient function, and then the optimiser's for each part. Version 1 has none.
+    signatures: list[float]
 
 
 def fingerprint(values: Iterable[Any]) -> int:
@@ -27,20 +36,64 @@ def fingerprint(values: Iterable[Any]) -> int:
     checksum = 0
     for leaf in (leaf for value in values for leaf in jax.tree.leaves(value)):
         for part in (leaf.data, leaf.indices, leaf.indptr) if sparse.issparse(leaf) else (leaf,):
-            checksum = zlib.crc32(np.ascontiguousarray(part).view(np.uint8).data, checksum)
+            checksum = zlib.crc32(np.ascontiguousarray(_plain(part)).view(np.uint8).data, checksum)
     return checksum
 
 
+def made_up(like: Params, seed: Any) -> Params:
+    """Values between 1/2 and 3/2, the same on any machine."""
+
+    def values(part: Array) -> Array:
+        places = jnp.arange(part.size).reshape(part.shape)
+        return (0.5 + (places * 37 + seed % 1009 * 61) % 101 / 101).astype(part.dtype)
+
+    return jax.tree.map(values, like)
+
+
+@partial(jax.jit, static_argnames="optimizer")
+def rehearse(
+    state: TrainState, last_step: Any, optimizer: optax.GradientTransformation
+) -> tuple[TrainState, Array]:
+    """An optimiser cannot be saved, so it is known by how far it moves on made-up gradients.
+
+    Returns the state at `last_step`, and a signature of the steps up to there.
+    """
+    zeros = jax.tree.map(jnp.zeros_like, state.params)
+
+    def step(carry: tuple) -> tuple:
+        state, signature = carry
+        params, gradient = made_up(zeros, 0), made_up(descent.widened(zeros), state.step)
+
+        def objective(point: Params) -> Any:
+            moves = (descent.widened(point)[i] - params[i] for i in range(2))
+            return 1 + sum(jnp.sum(move * (g + move / 2)) for move, g in zip(moves, gradient))
+
+        moved, _, updates = descent.update(
+            state._replace(params=params), objective, gradient, optimizer
+        )
+        size = sum(jnp.mean(jnp.abs(part) + part / 2, dtype=jnp.float32) for part in updates)
+        return moved, signature + size * (1 + state.step % 7)
+
+    return jax.lax.while_loop(lambda c: c[0].step < last_step, step, (state, jnp.float32(0)))
+
+
 def save(path: str | os.PathLike, run: int, progress: Progress) -> None:
-    leaves, log = jax.tree.leaves(progress.state), np.array(progress.log, np.float64)
+    state, log, signatures = progress
     with replacing(path) as file:
-        np.savez(file, *leaves, jax_linclass_checkpoint=FORMAT_VERSION, run=run, log=log)
+        np.savez(
+            file,
+            *map(_plain, jax.tree.leaves(state)),
+            jax_linclass_checkpoint=FORMAT_VERSION,
+            run=run,
+            log=np.array(log, np.float64),
+            signatures=np.array(signatures, np.float64),
+        )
 
 
 def resume(path: str | os.PathLike, run: int, start: TrainState) -> Progress:
     """The saved progress, or none if there is no file yet."""
     if not os.path.exists(path):
-        return Progress(start, [])
+        return Progress(start, [], [])
     try:
         with np.lib.npyio.NpzFile(open(path, "rb"), own_fid=True) as file:
             saved = dict(file)
@@ -50,10 +103,36 @@ def resume(path: str | os.PathLike, run: int, start: TrainState) -> Progress:
     if version > FORMAT_VERSION:
         raise ValueError(f"{path} is from a newer jax_linclass. Upgrade to resume it.")
     if saved["run"] != run:
-        raise ValueError(
-            f"{path} is the checkpoint of a run with other data, settings or starting state. "
-            "Delete it or choose another path."
-        )
+        raise _foreign(path, "other data, settings or starting state")
     leaves, structure = jax.tree.flatten(start)
-    leaves = [jax.numpy.asarray(saved[f"arr_{i}"]) for i in range(len(leaves))]
-    return Progress(jax.tree.unflatten(structure, leaves), [tuple(line) for line in saved["log"]])
+    leaves = [_restored(saved[f"arr_{i}"], leaf) for i, leaf in enumerate(leaves)]
+    log = [tuple(line) for line in saved["log"]]
+    return Progress(jax.tree.unflatten(structure, leaves), log, list(saved.get("signatures", [])))
+
+
+def check_signatures(path: str | os.PathLike, saved: list[float], found: list[float]) -> None:
+    same = np.isclose(saved, found[: len(saved)], SIGNATURE_TOLERANCE, 0, equal_nan=True)
+    if not same.all():
+        raise _foreign(path, "another optimiser or schedule" if same[0] else "another grad_fn")
+
+
+def _foreign(path: str | os.PathLike, difference: str) -> ValueError:
+    return ValueError(
+        f"{path} is the checkpoint of a run with {difference}. Delete it or choose another path."
+    )
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _plain(leaf: Any) -> np.ndarray:
+    """NumPy's files know no random keys, and keep types such as bfloat16 as bare bytes."""
+    values = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    return values if values.dtype.isbuiltin != 2 else values.view(f"V{values.dtype.itemsize}")
+
+
+def _restored(values: np.ndarray, like: Any) -> Array:
+    if _is_key(like):
+        return jax.random.wrap_key_data(jnp.asarray(values), impl=jax.random.key_impl(like))
+    return jnp.asarray(values.view(like.dtype) if values.dtype.kind == "V" else values)

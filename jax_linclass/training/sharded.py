@@ -77,11 +77,12 @@ def train(
         def over(fn: Callable, op: str = "sum") -> Callable:
             return partial(_over_batch, partial(fn, **options), op, mesh, shards, rows)
 
+        params = descent.widened(state.params)
         with jax.default_matmul_precision(precision):
-            gradient = Params(*over(grad_fn)(state.params))
-            moved, value = descent.update(state, over(gradients.loss), gradient, optimizer)
+            gradient = Params(*over(grad_fn)(params))
+            moved, value, _ = descent.update(state, over(gradients.loss), gradient, optimizer)
         check = over(partial(gradients.check_grad, grad_fn=grad_fn), "max")
-        return moved, Metrics(value, check(state.params) if verify else value * jnp.nan)
+        return moved, Metrics(value, check(params) if verify else value * jnp.nan)
 
     def one_epoch(state: TrainState, _: None) -> tuple[TrainState, Metrics]:
         return descent.epoch(key, state, step, n_rows, batch_size, verify)

@@ -11,11 +11,14 @@ from jax_linclass.core import descent, gradients
 from jax_linclass.core.descent import Metrics, TrainState
 from jax_linclass.core.model import Params
 from jax_linclass.data import checked, checks
+from jax_linclass.data.explicit import on_any_mesh
+from jax_linclass.data.frames import column_names
 from jax_linclass.data.tracing import has_tracer
 
 PRECISIONS = ("highest", "tensorfloat32", "bfloat16")
 
 
+@on_any_mesh
 def train_step(
     state: TrainState,
     x: Any,
@@ -28,7 +31,7 @@ def train_step(
     precision: str = "highest",
     **options: Any,
 ) -> tuple[TrainState, Metrics]:
-    """One step along the hand-derived gradient, in the precision of the parameters.
+    """One step along the hand-derived gradient, in the parameters' precision, or at least float32.
 
     Args:
         x, y, sample_weight: (n, d), (n,) or (n, K), and (n,), as for `loss`.
@@ -44,7 +47,7 @@ def train_step(
     >>> print(state.params.w, metrics.grad_error < 1e-6)
     [[0.75]] True
     """
-    batch = checks.as_batch(x, y, sample_weight)
+    names, batch = column_names(x), checks.as_batch(x, y, sample_weight)
     dtype = check_settings(state, batch.x.shape[1], precision, options)
     if sample_weight is not None:
         options["sample_weight"] = checked.as_operand(batch.sample_weight, dtype)
@@ -53,7 +56,7 @@ def train_step(
         state, x, y, optimizer, verify, grad_fn, precision, **options
     )
     if not has_tracer(metrics) and not np.isfinite(metrics.loss):
-        checked.find_cause(state.params, batch)
+        checked.find_cause(state.params, batch, names)
     return moved, metrics
 
 
@@ -64,6 +67,7 @@ def check_settings(state: TrainState, n_features: int, precision: str, options: 
     if precision not in PRECISIONS:
         raise ValueError(f"precision must be one of {PRECISIONS}, not {precision!r}.")
     dtype = jax.dtypes.canonicalize_dtype(checked.as_params(state.params, n_features).w.dtype)
+    dtype = jax.numpy.promote_types(dtype, np.float32)
     checked.check_options(options, n_features)
     if "l2" in options:
         options["l2"] = checks.as_numbers("l2", options["l2"]).astype(dtype)

@@ -18,6 +18,7 @@ from jax_linclass.core.model import Params
 from jax_linclass.data import checks, devices
 from jax_linclass.data.checks import Batch
 from jax_linclass.data.dataset import open_dataset
+from jax_linclass.data.explicit import on_any_mesh
 from jax_linclass.data.tracing import has_tracer, is_traced
 from jax_linclass.training import checkpoint as checkpoints
 from jax_linclass.training.history import MISMATCH, History, check_run, record
@@ -25,6 +26,7 @@ from jax_linclass.training.step import check_settings
 from jax_linclass.training.trainer import Trainer
 
 
+@on_any_mesh
 def train(
     key: PRNGKeyArray,
     state: TrainState,
@@ -102,9 +104,14 @@ def train(
     log: list[tuple] = []
     if checkpoint is not None:
         run = checkpoints.fingerprint(trainer.identity(state, options))
-        state, log = checkpoints.resume(checkpoint, run, state)
+        signatures = [trainer.gradient_signature(state.params, options)]
+        rehearsal, (state, log, saved) = state, checkpoints.resume(checkpoint, run, state)
         if np.ptp(devices.gather(data.mesh, len(log))):
             state, log = _catch_up(data.mesh, state, log)
+        for *_, last_step in log:
+            rehearsal, signature = checkpoints.rehearse(rehearsal, int(last_step), optimizer)
+            signatures.append(float(signature))
+        checkpoints.check_signatures(checkpoint, saved, signatures)
         if log and log[-1][0] >= epochs:
             raise ValueError(f"{checkpoint} is already past epoch {epochs}. Ask for more epochs.")
     mapped = checks.as_batch(*batch) if data.streamed and y is not None else None
@@ -117,7 +124,13 @@ def train(
                     state, fields = trainer.run(state, rows, 1)
                     log.append((epoch, rows.n_rows, *(float(field[0]) for field in fields)))
                     if checkpoint is not None:
-                        checkpoints.save(checkpoint, run, checkpoints.Progress(state, log))
+                        rehearsal, signature = checkpoints.rehearse(
+                            rehearsal, int(state.step), optimizer
+                        )
+                        signatures.append(float(signature))
+                        checkpoints.save(
+                            checkpoint, run, checkpoints.Progress(state, log, signatures)
+                        )
             loss, error, _ = fields = _by_epoch(log)
             if not np.isfinite(loss[-1]) or error[-1] > MISMATCH:
                 judge(state, fields)

@@ -22,7 +22,7 @@ from jax_linclass.data.dataset import Dataset
 from jax_linclass.data.sizes import round_up
 from jax_linclass.data.sparse import from_csr, most_pieces, piece_counts
 from jax_linclass.data.tracing import exact_arithmetic, has_tracer, to_host
-from jax_linclass.training import sharded
+from jax_linclass.training import checkpoint, sharded
 from jax_linclass.training.shuffling import shuffled_reader
 
 
@@ -98,19 +98,37 @@ class Trainer:
 
     def rough_loss(self, params: Params, options: dict) -> Scalar:
         """The loss on the first few rows: a yardstick for divergence."""
+        value = gradients.loss(params, *self._first_rows(), **options)
+        return value if has_tracer(value) else devices.gather(self.data.mesh, value).max()
+
+    def gradient_signature(self, params: Params, options: dict) -> float:
+        """The size of `grad_fn` on the first few rows, where every logit is about zero."""
+        x, y = self._first_rows()
+        ones = checkpoint.made_up(descent.widened(params), 0)
+        size = 1 + jnp.max(abs(x) @ ones.w)
+        point = jax.tree.map(lambda part: part / size, ones)
+        weights = {"sample_weight": np.ones(len(y), self.dtype), "total_weight": len(y)}
+        weighted = self.data.mesh is not None or next(self.data.chunks()).sample_weight is not None
+        with exact_arithmetic(float64=False):
+            gradient = self.settings["grad_fn"](
+                point, x, y, **(weights if weighted else {}), **options
+            )
+        return float(sum(jnp.sum(jnp.abs(part) * weight) for part, weight in zip(gradient, ones)))
+
+    def _first_rows(self) -> tuple[Any, Any]:
         x, y, *_ = next(self.data.chunks())
         if not checks.is_bcoo(x):
             x, y = x[:256], y[:256]
-        value = gradients.loss(params, checked.as_operand(x, self.dtype), y, **options)
-        return value if has_tracer(value) else devices.gather(self.data.mesh, value).max()
+        return checked.as_operand(x, self.dtype), y
 
     def identity(self, state: TrainState, options: dict) -> Iterator[Any]:
-        """All that decides a run, but for its length. An optimiser is known by its first move."""
+        """What decides a run, but for its length and for the functions that it was given."""
         optimizer = self.settings["optimizer"]
         yield jax.random.key_data(self.key), state, self.batch_size, repr(sorted(options))
-        yield options.get("l2"), options.get("kind")
+        l2, own_type = options.get("l2"), jax.dtypes.canonicalize_dtype(state.params.w.dtype)
+        yield l2 if l2 is None else l2.astype(own_type), options.get("kind")
         ones = jax.tree.map(jnp.ones_like, state.params)
-        moved, _ = descent.update(state, lambda p: p.w.sum() + p.b.sum(), ones, optimizer)
+        moved, *_ = descent.update(state, lambda p: p.w.sum() + p.b.sum(), ones, optimizer)
         # Rounded, since another machine may resume the run.
         yield repr(
             [

@@ -125,3 +125,29 @@ def test_two_processes_with_their_own_rows(tmp_path):
     for i in range(2):
         found = list(np.load(tmp_path / f"{i}.npz").values())
         oracle.assert_close(found, [oracle.newton(X, Y, 0.01), train()[0].params], 1e-5)
+
+
+def test_explicit_meshes():
+    mesh = jax.make_mesh((2, 2), ("data", "model"))
+    plain = np.float32(X[:200]), Y[:200]
+    spread = jax.device_put(plain, NamedSharding(mesh, PartitionSpec("data")))
+
+    def work(x, y):
+        state, _ = lc.train_step(train(x, y)[0], x, y, SGD)
+        return lc.grad(state.params, x, y).w + state.params.w, lc.predict_proba(state.params, x)
+
+    def optimum(x, y, **options):
+        return lc.fit(x, y, 0.01, n_classes=3, **options).objective
+
+    expected = work(*plain), optimum(*plain)
+    oracle.assert_close((work(*spread), optimum(*spread)), expected, 1e-5)
+    with jax.set_mesh(mesh):
+        oracle.assert_close((jax.jit(work)(*spread), optimum(*plain, mesh=mesh)), expected, 1e-5)
+
+
+def test_no_factorisation_is_batched_on_a_cpu():
+    """Batched LAPACK calls deadlock when threads or devices make them at once."""
+    sweep = jax.vmap(lambda l2, l1: lc.fit(X, Y, l2, l1).objective)
+    text = jax.jit(sweep).lower(np.ones(7), np.ones(7)).as_text()
+    operands = re.findall(r"custom_call @lapack_.* : \((.*)\) ->", text)
+    assert operands and not any("tensor<7x" in types for types in operands)

@@ -62,3 +62,19 @@ def test_bad_sources_are_named():
         lc.fit(lambda: shrinking.pop() and shrinking, l2=0.01)
     with pytest.raises(ValueError, match="NaN at row 900, column 0"):
         lc.fit(source(np.where(np.arange(1000)[:, None] == 900, np.nan, X)), l2=0.01)
+
+
+@pytest.mark.parametrize("x", [X, sparse.csr_array(X)], ids=["dense", "sparse"])
+def test_a_source_may_change_its_order_but_not_its_rows(x):
+    rng = np.random.default_rng(0)
+
+    def shuffled():
+        return [(x[rows], Y[rows]) for rows in np.array_split(rng.permutation(1000), 7)]
+
+    assert lc.fit(shuffled, l2=0.01).objective == pytest.approx(lc.fit(X, Y, 0.01).objective)
+    for changing in (lambda: [(x * rng.random(), Y)], lambda: [(x, rng.permutation(Y))]):
+        with pytest.raises(ValueError, match="changed between passes"):
+            lc.fit(changing, l2=0.01)
+    once = iter(source())
+    with pytest.raises(ValueError, match="changed between passes"):
+        lc.fit(lambda: once, l2=0.01)

@@ -88,3 +88,50 @@ def test_influence_matches_real_refits(n_classes, l2):
     assert found.leverage.sum() == pytest.approx(
         lc.summary(lc.fit(x, y, l2), x, y).degrees_of_freedom
     )
+
+
+def robust_errors(y, x, **weights):
+    model = sm.GLM(y, sm.add_constant(x), sm.families.Binomial(), **weights)
+    return model.fit(cov_type="HC0", tol=1e-12).bse[1:]
+
+
+@pytest.mark.filterwarnings("ignore:cov_type not fully supported")
+def test_weights_that_are_not_whole_are_sampling_weights():
+    x, y = oracle.draw()
+    whole = 1 + 9 * (np.arange(200) % 5 == 0)
+    expected = robust_errors(y, x, var_weights=whole)
+    for weight, reading in [(whole * 0.357, None), (whole / 1e6, None), (whole, "sampling")]:
+        table = lc.summary(lc.fit(x, y, sample_weight=weight), x, y, weight, weights=reading)
+        oracle.assert_close(table.standard_error[1:, 0], expected, 1e-6)
+        assert (table.weights, table.kind) == ("sampling", "sandwich")
+        assert "sampling weights" in str(table)
+    result = lc.fit(x, y, sample_weight=whole)
+    counted = lc.summary(result, x, y, whole)
+    halved = lc.standard_errors(result, x, y, whole / 4, weights="counts")
+    oracle.assert_close(halved.w, 2 * counted.standard_error[1:])
+    assert "as counts" in str(counted) and "weights" not in str(lc.summary(lc.fit(x, y), x, y))
+    with pytest.raises(ValueError, match="how to read sample_weight"):
+        lc.summary(result, x, y, whole, weights=whole)
+
+
+def test_penalised_sampling_errors_are_the_jackknifes():
+    x, y = oracle.draw()
+    weight, l2 = np.exp(x[:, 0]), 0.3
+    moves = [
+        oracle.newton(x, y, l2, weight * (1 + 1e-5 * (np.arange(200) == row)))[0]
+        - oracle.newton(x, y, l2, weight)[0]
+        for row in range(200)
+    ]
+    errors = lc.standard_errors(lc.fit(x, y, l2, sample_weight=weight), x, y, weight)
+    oracle.assert_close(errors.w, np.linalg.norm(moves, axis=0) / 1e-5, 1e-5)
+
+
+def test_a_row_of_proportions_is_one_draw():
+    x, rng = oracle.draw()[0], np.random.default_rng(0)
+    trials = rng.integers(1, 9, 200)
+    y = rng.binomial(trials, 1 / (1 + np.exp(-x[:, 0]))) / trials
+    result = lc.fit(x, y, sample_weight=trials)
+    rows, p = np.c_[x, np.ones(200)], oracle.proba(result.params, x)[:, 1]
+    moves = (rows.T * trials * (y - p)).T @ np.linalg.inv((rows.T * trials * p * (1 - p)) @ rows)
+    errors = lc.standard_errors(result, x, y, trials, kind="sandwich")
+    oracle.assert_close(np.r_[errors.w[:, 0], errors.b], np.linalg.norm(moves, axis=0))

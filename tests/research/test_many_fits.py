@@ -84,3 +84,21 @@ def test_bootstrap_spread_matches_the_sandwich():
     errors = lc.standard_errors(lc.fit(x, y, 0.3), x, y, kind="sandwich")
     assert not fits.status.any()
     np.testing.assert_allclose(fits.params.w.std(axis=0), errors.w, rtol=0.07)
+
+
+def test_the_bootstrap_resamples_counts_as_repeated_rows():
+    x, y, counts = np.c_[[0.0, 0, 1, 1]], np.array([0, 1, 0, 1]), np.array([140, 60, 70, 130])
+
+    def slopes(counts, **options):
+        return lc.bootstrap(KEY, x, y, 600, 1e-4, sample_weight=counts, **options).params.w
+
+    for found in (slopes(counts), jax.jit(slopes)(counts), slopes(counts + 0.1, weights="counts")):
+        assert found.std() == pytest.approx(np.sqrt((1 / counts).sum()), rel=0.1)
+    assert np.isnan(slopes(counts, weights="sampling")).any()  # four rows often lack a class
+
+
+def test_the_lasso_path_starts_at_the_empty_model_beside_an_offset():
+    offset = np.random.default_rng(0).normal([-6, 0, 3], size=(200, 3))
+    fits = lc.path(X + 5, Y, l1="auto", offset=offset)
+    slopes, _ = oracle.gradient(lane(fits, 0), X + 5, Y, offset=offset)
+    assert not fits.params.w[0].any() and fits.l1[0] == pytest.approx(abs(slopes).max(), rel=0.01)

@@ -91,3 +91,27 @@ def test_separation_is_found_exactly_where_a_linear_program_finds_it():
         with pytest.raises(lc.SeparationError) if verdicts[-1] else contextlib.nullcontext():
             lc.fit(x, y)
     assert 10 < sum(verdicts) < 50
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("sentinel", [99999999, -1e12])
+def test_a_huge_cell_is_not_separation(n_classes, sentinel):
+    x, y = oracle.draw(n_classes)
+    for row in range(4):
+        assert lc.fit(changed(x, (row, 0), sentinel), y).objective < np.log(n_classes)
+
+
+def test_labels_that_skip_a_class_need_n_classes():
+    for data in [(X, Y + 1), (X, 2.0 * Y), ([(X[:9], 0 * Y[:9]), (X, 2 * Y)],)]:
+        with pytest.raises(ValueError, match=r"no row of class [01].*n_classes=3"):
+            lc.fit(*data, l2=0.1)
+    with pytest.raises(ValueError, match="one class"):
+        lc.fit(X, 0 * Y + 2, l2=0.1)
+
+
+def test_integers_that_float64_would_blur_are_refused():
+    steps = np.round(20 * X).astype(np.int64)
+    with pytest.raises(ValueError, match="column 2"):
+        lc.fit(steps + np.array([0, 0, 17 * 10**17, 0]), Y, 0.1)
+    nanoseconds = 17 * 10**17 + steps * 10**12
+    assert lc.fit(nanoseconds, Y).objective == pytest.approx(lc.fit(steps, Y).objective)

@@ -42,7 +42,7 @@ def test_awkward_data_reaches_the_optimum(seed, n_classes, dtype):
 @pytest.mark.parametrize(
     ("kind", "n_rotated"), [("full", 0), ("blocks", 0), ("diagonal", 2), ("diagonal", None)]
 )
-def test_gap_does_not_flatter_with_any_preconditioner(kind, n_rotated, monkeypatch):
+def test_every_preconditioner_arrives_with_a_true_gap(kind, n_rotated, monkeypatch):
     choose = fitter.choose_plan
     changes = {"kind": kind, "polish": False, "n_groups": int(kind == "blocks"), "sample_rows": 100}
     changes["n_rotated"] = awkward(0, 3, float)[0].shape[1] if n_rotated is None else n_rotated
@@ -140,7 +140,7 @@ def test_collinear_columns_get_the_least_norm():
 
 def test_absent_class_keeps_its_column():
     x, y = oracle.draw()
-    p = lc.predict_proba(lc.fit(x, 2 * y, l2=0.02).params, x)
+    p = lc.predict_proba(lc.fit(x, 2 * y, l2=0.02, n_classes=3).params, x)
     assert not p[:, 1].any()
     oracle.assert_close(p[:, ::2], oracle.proba(oracle.newton(x, y, 0.01), x))
 

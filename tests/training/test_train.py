@@ -83,3 +83,13 @@ def test_a_sweep_of_rates_is_one_vmap():
     states, history = jax.vmap(lambda rate: run(optimizer=optax.sgd(rate)))(jnp.array([0.5, 1e4]))
     oracle.assert_close(states.params.w[0], run()[0].params.w, 1e-5)
     assert history.diverged[:, -1].tolist() == [False, True]
+
+
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
+def test_the_check_is_as_sharp_in_half_precision(dtype):
+    start = lc.init_state(lc.init_params(4, 3, dtype), SGD)
+    state, history = run(state=start, l2=0.01)
+    assert state.params.w.dtype == dtype and history.grad_error.max() < 1e-5
+    assert np.allclose(history.loss, run(l2=0.01)[1].loss, rtol=0.01)
+    with pytest.raises(lc.TrainingError, match="Correct grad_fn"):
+        run(state=start, grad_fn=lambda *args: jax.tree.map(lambda g: 1.01 * g, lc.grad(*args)))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from rich.console import Console
@@ -38,12 +38,9 @@ def progress_bar(title: str, shown: bool = True, transient: bool = False) -> Ite
     """A `transient` bar leaves nothing behind."""
     console = Console(stderr=True, quiet=not shown)
     columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[note]}")
-    with Progress(
-        *columns,
-        TimeElapsedColumn(),
-        console=console,
-        transient=transient,
-        redirect_stdout=False,
-        disable=not shown or (transient and not console.is_terminal),
-    ) as progress:
+    shown = shown and (console.is_terminal or not transient)
+    progress = Progress(
+        *columns, TimeElapsedColumn(), console=console, transient=transient, redirect_stdout=False
+    )
+    with progress if shown else nullcontext():
         yield Bar(progress, progress.add_task(title, total=None, note=""))

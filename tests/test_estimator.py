@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import linear_model
-from sklearn.callback import ScoringMonitor
+from sklearn.callback import FitCallback
 from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -86,6 +87,7 @@ def test_short_runs_warn_and_warm_starts_continue(capsys):
 @pytest.mark.parametrize("scoring", ["neg_log_loss", "neg_brier_score"])
 def test_scores_of_test_folds_that_lack_a_class(scoring):
     y, options = np.r_[Y[:-4] % 2, [2] * 4], {"Cs": [0.01, 1.0], "scoring": scoring}
+    options |= {"l1_ratios": (0,), "use_legacy_attributes": False}
     ours = LogisticRegressionCV(**options).fit(X, y)
     peer = linear_model.LogisticRegressionCV(solver="newton-cg", **options, **EXACT).fit(X, y)
     oracle.assert_close(ours.scores_, peer.scores_, 1e-5)
@@ -119,11 +121,29 @@ def test_labels_and_values_of_any_type():
         LogisticRegression(class_weight={2: 5}).fit(X, labels)
 
 
-def test_callbacks_see_every_step():
-    monitor = ScoringMonitor(scoring="neg_log_loss")
-    model = LogisticRegression().set_callbacks(monitor).fit(X, Y)
-    scores = [
-        line["neg_log_loss"] for line in monitor.get_logs().data if line["task_name"] == "iteration"
-    ]
-    assert len(scores) == model.n_iter_[0] + 1 and scores[0] < scores[1]
-    assert -scores[-1] == pytest.approx(oracle.objective((model.coef_.T, model.intercept_), X, Y))
+def test_callbacks_see_every_step_and_can_stop_the_fit():
+    class Watcher(FitCallback):
+        def __init__(self, last):
+            self.losses, self.last = [], last
+
+        def setup(self, estimator, context): ...
+        def teardown(self, estimator, context): ...
+        def on_fit_task_begin(self, estimator, context): ...
+        def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
+            if context.task_name == "iteration":
+                self.losses.append(log_loss(Y, fitted_estimator.predict_proba(X)))
+            return len(self.losses) > self.last
+
+    for watcher in (Watcher(99), Watcher(2)):
+        model = LogisticRegression().set_callbacks(watcher).fit(X, Y)
+        assert len(watcher.losses) == model.n_iter_[0] + 1 and watcher.losses[0] > watcher.losses[1]
+        assert watcher.losses[-1] == pytest.approx(log_loss(Y, model.predict_proba(X)))
+    assert model.n_iter_[0] == 2
+
+
+def test_alpha_is_one_over_c():
+    by_c = LogisticRegression(C=0.25).fit(X, Y)
+    oracle.assert_close(LogisticRegression(alpha=4).fit(X, Y).coef_, by_c.coef_)
+    oracle.assert_close(LogisticRegressionCV(alphas=[4]).fit(X, Y).coef_, by_c.coef_)
+    with pytest.raises(ValueError, match="not both"):
+        LogisticRegression(C=2, alpha=4).fit(X, Y)

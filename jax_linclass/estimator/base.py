@@ -24,6 +24,17 @@ FLOATS = [np.float64, np.float32]
 L1_RATIOS = {"l1": 1.0, "l2": 0.0, None: 0.0}
 
 
+def given(argument: Any) -> Any:
+    """scikit-learn's own defaults hold these words in place of None."""
+    return None if isinstance(argument, str) and argument in ("warn", "deprecated") else argument
+
+
+def inverse(strength: Any) -> Any:
+    """C from alpha, or alpha from C."""
+    with np.errstate(divide="ignore"):
+        return 1 / np.asarray(strength, float)[()]
+
+
 class Training(NamedTuple):
     x: Any
     fitter: Fitter

@@ -9,7 +9,7 @@ from sklearn.model_selection import check_cv
 
 from jax_linclass.core.model import Params
 from jax_linclass.data.explicit import on_any_mesh
-from jax_linclass.estimator.base import L1_RATIOS, LinearClassifier, Training
+from jax_linclass.estimator.base import L1_RATIOS, LinearClassifier, Training, given, inverse
 from jax_linclass.estimator.plain import LogisticRegression
 from jax_linclass.progress import progress_bar
 from jax_linclass.solver.problem import ABSENT_BIAS
@@ -33,6 +33,7 @@ class LogisticRegressionCV(LinearClassifier):
         self,
         *,
         Cs: Any = 10,
+        alphas: Any = 10,
         l1_ratios: Any = None,
         fit_intercept: bool = True,
         cv: Any = None,
@@ -51,6 +52,7 @@ class LogisticRegressionCV(LinearClassifier):
         use_legacy_attributes: bool = True,
     ) -> None:
         self.Cs = Cs
+        self.alphas = alphas
         self.l1_ratios = l1_ratios
         self.fit_intercept = fit_intercept
         self.cv = cv
@@ -73,11 +75,11 @@ class LogisticRegressionCV(LinearClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit X (n, d) to labels y (n,) of any type. `groups` (n,) goes to the splitter."""
         training = self._open(X, y, sample_weight, reuse_curvature=True)
-        self.Cs_ = (
-            np.logspace(-4, 4, self.Cs) if np.ndim(self.Cs) == 0 else np.array(self.Cs, float)
+        self.Cs_ = self._grid()
+        has_ratios = given(self.l1_ratios) is not None and self.penalty not in L1_RATIOS
+        ratios = np.array(
+            self.l1_ratios if has_ratios else [L1_RATIOS.get(self.penalty, 0.0)], float
         )
-        given = _given(self.l1_ratios) is not None and self.penalty not in L1_RATIOS
-        ratios = np.array(self.l1_ratios if given else [L1_RATIOS.get(self.penalty, 0.0)], float)
         if not (len(self.Cs_) and len(ratios)):
             raise ValueError("Cs and l1_ratios must not be empty.")
         task = self._init_callback_context(max_subtasks=None)
@@ -96,15 +98,26 @@ class LogisticRegressionCV(LinearClassifier):
         self.C_, self.l1_ratio_ = float(np.mean(self.Cs_[c])), float(np.mean(ratios[ratio]))
         self.l1_ratios_, self.scores_, self.n_iter_ = ratios, scores, n_iter
         self.coefs_paths_ = coefs if self.fit_intercept else coefs[..., :-1]
-        if self.use_legacy_attributes:
-            self._use_legacy_shapes(given)
+        self.alphas_, self.alpha_ = inverse(self.Cs_), float(inverse(self.C_))
+        if self.use_legacy_attributes and self.use_legacy_attributes != "deprecated":
+            self._use_legacy_shapes(has_ratios)
         task.call_on_fit_task_end(estimator=self, X=X, y=y, reconstruction_attributes={})
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The score that `scoring` names."""
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return get_scorer(_given(self.scoring) or "accuracy")(self, X, y, **weights)
+        return get_scorer(given(self.scoring) or "accuracy")(self, X, y, **weights)
+
+    def _grid(self) -> np.ndarray:
+        """The values of C, from `Cs` or from `alphas`, whichever is not at its default."""
+        cs, alphas = (None if np.array_equal(g, 10) else g for g in (given(self.Cs), self.alphas))
+        if cs is not None and alphas is not None:
+            raise ValueError("Set Cs or alphas, which are 1 / Cs, but not both.")
+        grid = next(g for g in (cs, alphas, 10) if g is not None)
+        if np.ndim(grid) == 0:
+            return np.logspace(-4, 4, grid)
+        return inverse(grid) if cs is None else np.array(grid, float)
 
     def _search(self, training: Training, ratios: np.ndarray, groups: Any, task: Any) -> tuple:
         """Scores, coefficients and iteration counts, each led by (folds, l1_ratios, Cs)."""
@@ -114,7 +127,7 @@ class LogisticRegressionCV(LinearClassifier):
         folds = list(check_cv(self.cv, labels, classifier=True).split(x, labels, groups))
         shape = len(folds), len(ratios), len(self.Cs_)
         scores, n_iter, coefs = np.empty(shape), np.empty(shape, np.int32), {}
-        scorer, candidate = get_scorer(_given(self.scoring) or "accuracy"), LogisticRegression()
+        scorer, candidate = get_scorer(given(self.scoring) or "accuracy"), LogisticRegression()
         candidate.classes_, candidate.n_features_in_ = self.classes_, self.n_features_in_
         with progress_bar("Cross-validating", shown=bool(self.verbose)) as bar:
             for fold, ratio in np.ndindex(shape[:2]):
@@ -161,11 +174,6 @@ class LogisticRegressionCV(LinearClassifier):
         self.C_ = np.full(len(classes), self.C_)
         self.l1_ratio_ = np.full(len(classes), self.l1_ratio_)
         self.l1_ratios_ = self.l1_ratios_ if has_ratios else np.array([None])
-
-
-def _given(argument: Any) -> Any:
-    """scikit-learn's own defaults hold "warn" in place of None."""
-    return None if isinstance(argument, str) and argument == "warn" else argument
 
 
 def _held_out(test: np.ndarray, codes: np.ndarray, weight: Any, scorer: Any) -> tuple:

@@ -9,7 +9,7 @@ from jax_linclass.core.losses import n_logits
 from jax_linclass.core.model import Params
 from jax_linclass.data import checks
 from jax_linclass.data.explicit import on_any_mesh
-from jax_linclass.estimator.base import L1_RATIOS, LinearClassifier
+from jax_linclass.estimator.base import L1_RATIOS, LinearClassifier, given, inverse
 from jax_linclass.progress import progress_bar
 from jax_linclass.solver.result import Fit
 
@@ -18,7 +18,8 @@ class LogisticRegression(LinearClassifier):
     """scikit-learn's estimator, with its arguments and attributes, fitted to the optimum.
 
     `solver`, `dual`, `intercept_scaling`, `random_state` and `n_jobs` are accepted and have no
-    effect. `verbose=1` shows a progress bar. `coef_` is (k, d) and `intercept_` is (k,).
+    effect. `alpha` is 1 / C. `verbose=1` shows a progress bar. `coef_` is (k, d) and
+    `intercept_` is (k,).
 
     >>> model = LogisticRegression().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
     >>> model.predict([[0.5], [2.5]]).tolist()
@@ -30,6 +31,7 @@ class LogisticRegression(LinearClassifier):
         penalty: str | None = "deprecated",
         *,
         C: float = 1.0,
+        alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
         tol: float = 1e-4,
@@ -45,6 +47,7 @@ class LogisticRegression(LinearClassifier):
     ) -> None:
         self.penalty = penalty
         self.C = C
+        self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.dual = dual
         self.tol = tol
@@ -66,7 +69,10 @@ class LogisticRegression(LinearClassifier):
         shape = n_logits(len(self.classes_)), self.n_features_in_
         if self.warm_start and hasattr(self, "coef_") and self.coef_.shape == shape:
             init = Params(checks.as_numbers("coef_", self.coef_).T, self.intercept_)
-        c = np.inf if self.penalty is None else self.C
+        if self.alpha != 1 and given(self.C) not in (None, 1):
+            raise ValueError("Set C or alpha, which is 1 / C, but not both.")
+        c = inverse(self.alpha) if given(self.C) in (None, 1) else self.C
+        c = np.inf if self.penalty is None else c
         l1_ratio = L1_RATIOS.get(self.penalty, self.l1_ratio or 0.0)
         task = self._init_callback_context(max_subtasks=None)
         shown = {"estimator": self, "X": X, "y": y}

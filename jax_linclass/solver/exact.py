@@ -27,7 +27,7 @@ Bases = Float[Array, "k m m"]
 # Damping keeps a step from following rounding error where a penalty can answer for the rest: along
 # columns that L1 keeps active though they depend on each other, or that only certain rows use. It
 # is a little more than rounding beside the curvature, and limited beside the penalty.
-DAMPING_POWER = 2 / 3  # of eps
+DAMPING, LEAST_DAMPING_IN_EPS = 1e-10, 2048
 MOST_ROOT_DAMPING_IN_L1 = 100
 MOST_DAMPING_IN_L2_EPS = 1e-10
 
@@ -102,7 +102,7 @@ def _units(
 ) -> Units:
     l1, root_l2 = problem.l1[columns], jnp.sqrt(problem.l2[columns])
     root_curvature, eps = problem.scale[columns] * jnp.sqrt(diagonal), jnp.finfo(l1.dtype).eps
-    little = eps ** (DAMPING_POWER / 2) * root_curvature.max(axis=0)
+    little = max(DAMPING, LEAST_DAMPING_IN_EPS * float(eps)) ** 0.5 * root_curvature.max(axis=0)
     most = MOST_ROOT_DAMPING_IN_L1 * l1 + (MOST_DAMPING_IN_L2_EPS / eps) ** 0.5 * root_l2
     root_damping = damped * jnp.minimum(little, most)
     size = jnp.hypot(root_curvature, jnp.hypot(root_damping, root_l2))

@@ -21,6 +21,13 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True, scope="session")
+def _docstrings_know_the_package(doctest_namespace):
+    import jax_linclass
+
+    doctest_namespace["lc"] = jax_linclass
+
+
+@pytest.fixture(autouse=True, scope="session")
 def _caches(tmp_path_factory, worker_id):
     """The command gets a cache of its own, and this run's workers share what they compile."""
     import jax

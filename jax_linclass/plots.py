@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from scipy import sparse
 
 from jax_linclass.core.model import Params
-from jax_linclass.data import checks
-from jax_linclass.data.checked import logits, predict
-from jax_linclass.data.text import printable
+from jax_linclass.functions.checked import logits, predict
+from jax_linclass.inputs import checks
+from jax_linclass.output.text import printable
 from jax_linclass.solver.result import Fit
 from jax_linclass.training.history import History
 

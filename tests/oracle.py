@@ -1,10 +1,13 @@
 """Made-up data, and answers for it from NumPy and SciPy alone."""
 
 import contextlib
+from dataclasses import replace
 
 import jax
 import numpy as np
 from scipy.special import log_softmax
+
+from jax_linclass.solver import task
 
 
 def draw(n_classes=2, seed=0, n=200, d=4):
@@ -106,3 +109,13 @@ def compilations():
         yield seen
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def replan(monkeypatch, **changes):
+    """Overrule the solver's first plan. A change may be a function of the plan."""
+
+    def changed(*args, choose=task.choose_plan, **keywords):
+        plan = choose(*args, **keywords)
+        return replace(plan, **{k: v(plan) if callable(v) else v for k, v in changes.items()})
+
+    monkeypatch.setattr(task, "choose_plan", changed)

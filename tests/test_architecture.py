@@ -1,25 +1,16 @@
 import ast
+import inspect
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import jax_linclass as lc
 
 PACKAGE = Path(lc.__file__).parent
-LAYERS = [
-    "core",
-    "data",
-    "solver",
-    "training",
-    "research",
-    "progress",
-    "estimator",
-    "files",
-    "plots",
-    "bench",
-    "cli",
-    "__main__",
-]
+LAYERS = """core runtime inputs rows functions solver output training research inference
+estimator tables features files plots bench cli __main__""".split()  # noqa: SIM905
 
 
 def imports(path):
@@ -35,10 +26,10 @@ def test_imports_run_one_way():
         own = LAYERS.index(Path(path.relative_to(PACKAGE).parts[0]).stem)
         for package, *parts in (name.split(".") for name in imports(path)):
             if package == "jax_linclass":
-                layer = parts[0] if parts and parts[0] in LAYERS else "progress"
+                layer = parts[0] if parts and parts[0] in LAYERS else "estimator"
                 assert LAYERS.index(layer) <= own, f"{path} imports {parts}"
             elif own == 0:
-                assert package in {"jax", "jaxtyping", "optax", *sys.stdlib_module_names}
+                assert package in {"jax", "jaxtyping", "numpy", "optax", *sys.stdlib_module_names}
 
 
 def test_importing_loads_nothing_heavy_and_changes_no_setting():
@@ -49,13 +40,21 @@ def test_importing_loads_nothing_heavy_and_changes_no_setting():
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
-    unwanted = {"sklearn", "duckdb", "matplotlib", "typer", "safetensors", "pandas"}
-    assert not (unwanted | {f"jax_linclass.{name}" for name in LAYERS[5:]}) & set(
-        loaded.stdout.split()
-    )
+    unwanted = {"sklearn", "duckdb", "matplotlib", "typer", "safetensors", "pandas", "rich"}
+    assert not (
+        unwanted | {f"jax_linclass.{name}" for name in LAYERS[LAYERS.index("estimator") :]}
+    ) & set(loaded.stdout.split())
 
 
 def test_every_public_name_has_a_docstring_and_is_in_the_manual():
     manual = (Path(__file__).parents[1] / "docs/api.md").read_text(encoding="utf-8")
     for name in lc.__all__:
         assert not getattr(lc, name).__doc__.startswith(f"{name}(") and name in manual
+
+
+def test_public_functions_show_their_formula_and_own_their_keywords():
+    assert "p - y" in inspect.getsource(lc.grad) and "jnp.mean" in inspect.getsource(lc.loss)
+    assert "optax.apply_updates" in inspect.getsource(lc.train_step)
+    for name in filter(str.islower, lc.__all__):
+        with pytest.raises(TypeError, match=rf"^{name}\(\) got an unexpected keyword .*'lambd'"):
+            getattr(lc, name)(lambd=1)

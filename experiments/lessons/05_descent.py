@@ -33,7 +33,7 @@ assert formula > 0.005
 
 # %% [markdown]
 # So we go downhill in steps: `w <- w - rate * gradient`. That is `train_step` with `optax.sgd`,
-# in `jax_linclass/core/descent.py`. `fit` takes far fewer steps by using curvature, and is our
+# in `jax_linclass/core/step.py`. `fit` takes far fewer steps by using curvature, and is our
 # yardstick.
 
 # %%

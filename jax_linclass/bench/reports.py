@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jax_linclass.data.text import printable
+from jax_linclass.output.text import printable
 
 KEY = ("shape", "precision", "task")
 MARKERS = {"grad by hand": "o", "jax.grad": "x", "train step": "+", "fit": "s"}

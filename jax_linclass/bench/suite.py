@@ -20,12 +20,13 @@ from jax_linclass.bench.timing import (
     time_calls,
     time_compiled,
 )
-from jax_linclass.core import descent, gradients
 from jax_linclass.core.losses import n_logits
 from jax_linclass.core.model import Params
-from jax_linclass.data import blocked
-from jax_linclass.data.checked import loss
+from jax_linclass.core.step import init_state
+from jax_linclass.functions import guarded
+from jax_linclass.functions.checked import loss
 from jax_linclass.solver.fit import fit
+from jax_linclass.training.step import train_step
 
 # Rows, features and classes: bound by memory, in between, and bound by arithmetic.
 SHAPES = [(500_000, 54, 2), (60_000, 784, 10), (16_000, 512, 256)]
@@ -102,14 +103,12 @@ def _descent_tasks(problem: Problem, precision: str, seconds: float) -> Iterator
 
     def step(params: Params, x: Any, y: Any) -> tuple:
         products = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-        state, metrics = descent.train_step(
-            descent.init_state(params, sgd), x, y, sgd, False, precision=products
-        )
+        state, metrics = train_step(init_state(params, sgd), x, y, sgd, False, precision=products)
         return jax.tree.map(jnp.subtract, params, state.params), metrics.loss
 
     tasks: dict[str, Callable] = {
-        "grad by hand": blocked.grad,
-        "jax.grad": jax.grad(gradients.loss),
+        "grad by hand": guarded.grad,
+        "jax.grad": jax.grad(guarded.loss),
         "train step": step,
     }
     with in_precision(precision) as dtype:

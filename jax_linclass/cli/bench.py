@@ -8,7 +8,7 @@ from typer import Option
 from jax_linclass import bench as benchmark
 from jax_linclass.cli import options, output
 from jax_linclass.cli.output import say
-from jax_linclass.progress import progress_bar
+from jax_linclass.output.progress import progress_bar
 
 
 def bench(

@@ -17,8 +17,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, train.train, use.predict, use.evaluate, use.inspect, bench.bench):
-    app.command()(command)
+for command in (
+    demo.demo,
+    train.train_command,
+    use.predict,
+    use.evaluate,
+    use.inspect,
+    bench.bench,
+):
+    app.command(command.__name__.removesuffix("_command"))(command)
 
 
 def main() -> None:

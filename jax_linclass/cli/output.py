@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from rich.cells import cell_len
 
-from jax_linclass.data.atomic import replacing
-from jax_linclass.data.text import printable
+from jax_linclass.output.atomic import replacing
+from jax_linclass.output.text import printable
 
 
 def say(text: str = "") -> None:

@@ -11,16 +11,16 @@ from jax_linclass import files, path
 from jax_linclass.cli import options, output
 from jax_linclass.cli.cache import use_compilation_cache
 from jax_linclass.cli.output import say
-from jax_linclass.files.fitting import checkpoint_path
+from jax_linclass.files.methods import checkpoint_path
 from jax_linclass.files.settings import ScheduleName
-from jax_linclass.progress import progress_bar
+from jax_linclass.output.progress import progress_bar
 
 MOST_LINES = 60
 MOST_PATH_WEIGHTS = 2000  # a path takes twenty fits
 Names = list[str] | None
 
 
-def train(
+def train_command(
     data: options.Data,
     out: Annotated[Path, Option(help="The model file to write.")],
     target: Annotated[

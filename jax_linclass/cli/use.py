@@ -12,8 +12,8 @@ from jax_linclass import files
 from jax_linclass.cli import options, output
 from jax_linclass.cli.cache import use_compilation_cache
 from jax_linclass.cli.output import say
-from jax_linclass.data.atomic import replacing
 from jax_linclass.files.inspection import weights_by_column
+from jax_linclass.output.atomic import replacing
 
 MOST_CLASSES_SHOWN = 30
 

@@ -1,1 +1,1 @@
-"""The textbook: model, losses, gradients and descent. It imports only JAX and optax."""
+"""The textbook: model, losses, gradients and the training step."""

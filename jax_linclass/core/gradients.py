@@ -1,52 +1,65 @@
-"""The objective, its gradient derived by hand, and the check of one against the other."""
+"""The objective, its gradient derived by hand, and the check of one against the other.
+
+Row weights average 1 here, and `l2` is a number or a column (d, 1). The public functions of the
+same names see to that, and check their input.
+"""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
-from jax_linclass.core.losses import LOSSES, Scalar, targets
+from jax_linclass.core.losses import LOSSES, Scalar, curvature_times, probability, targets
 from jax_linclass.core.model import Params, logits
 
 
-@partial(jax.jit, static_argnames="kind")
 def loss(
     params: Params,
     x: Float[Array, "n d"],
     y: Shaped[Array, "n *K"],
-    l2: Float[ArrayLike, "*d"] = 0.0,
-    sample_weight: Float[Array, " n"] | None = None,
+    l2: ArrayLike = 0.0,
+    sample_weight: ArrayLike = 1.0,
     kind: str = "cross_entropy",
-    total_weight: Float[ArrayLike, ""] | None = None,
 ) -> Scalar:
-    """The weighted mean of the row losses, plus l2/2 * sum(w**2)."""
-    row_loss, _ = LOSSES[kind]
+    """The weighted mean of the row losses, plus the penalty, ().
+
+    Args:
+        x: (n, d).
+        y: class indices (n,), probabilities of class 1 (n,), or one-hot or soft labels (n, K).
+        l2: () or (d,).
+        sample_weight: (n,).
+        kind: "cross_entropy" or "squared_error".
+        total_weight: to divide by in place of the weights' sum, for part of a larger set of rows.
+
+    >>> print(lc.loss(Params(w=[[0.0]], b=[0.0]), [[1.0]], [1]).round(4))  # log 2
+    0.6931
+    """
     z = logits(params, x).T
-    losses = row_loss(z, targets(y, z))
-    penalty = jnp.sum(_per_feature(l2, z) * params.w * params.w) / 2
-    return jnp.sum(_shares(z, sample_weight, total_weight) * losses) + penalty
+    losses = LOSSES[kind](z, targets(y, z))
+    return jnp.mean(sample_weight * losses) + jnp.sum(l2 * params.w * params.w) / 2
 
 
-@partial(jax.jit, static_argnames="kind")
 def grad(
     params: Params,
     x: Float[Array, "n d"],
     y: Shaped[Array, "n *K"],
-    l2: Float[ArrayLike, "*d"] = 0.0,
-    sample_weight: Float[Array, " n"] | None = None,
+    l2: ArrayLike = 0.0,
+    sample_weight: ArrayLike = 1.0,
     kind: str = "cross_entropy",
-    total_weight: Float[ArrayLike, ""] | None = None,
 ) -> Params:
-    """The gradient of `loss` by the chain rule: dz/dw is x, and dz/db is 1."""
-    _, row_slope = LOSSES[kind]
+    """The gradient of `loss`, derived by hand: `w` (d, k) and `b` (k,).
+
+    >>> lc.grad(Params(w=[[0.0]], b=[0.0]), [[3.0]], [1])  # x (p - y), and p - y
+    Params(w=array([[-1.5]]), b=array([-0.5]))
+    """
     z = logits(params, x).T
-    slopes = row_slope(z, targets(y, z)) * _shares(z, sample_weight, total_weight)  # (k, n)
-    # This order reads x row by row. The barrier keeps the compiler from turning it round.
-    product = jax.lax.optimization_barrier(slopes @ x)
-    return Params(w=product.T + _per_feature(l2, z) * params.w, b=slopes.sum(axis=1))
+    p, y = probability(z), targets(y, z)
+    slopes = p - y  # of each row's loss in its logits, (k, n)
+    if kind == "squared_error":
+        slopes = 2 * curvature_times(p, slopes)
+    slopes *= sample_weight / x.shape[0]
+    return Params(w=(slopes @ x).T + l2 * params.w, b=slopes.sum(axis=1))
 
 
 def check_grad(
@@ -54,45 +67,48 @@ def check_grad(
     x: Float[Array, "n d"],
     y: Shaped[Array, "n *K"],
     grad_fn: Callable[..., Params] = grad,
-    **options: Any,
+    loss_fn: Callable[..., Scalar] = loss,
+    size_fn: Callable[..., Params] | None = None,
 ) -> Scalar:
-    """The relative error of `grad_fn(params, x, y, **options)` against `jax.grad` of `loss`."""
-    with jax.default_matmul_precision("highest"):
-        candidate = Params(*grad_fn(params, x, y, **options))
-        reference = jax.grad(loss)(params, x, y, **options)
-        shares = _shares(
-            logits(params, x).T, options.get("sample_weight"), options.get("total_weight")
-        )
-        column_size = (shares[None] @ abs(x)).T
-    penalty_size = _per_feature(options.get("l2", 0.0), shares) * jnp.abs(params.w)
-    return jnp.maximum(
-        _relative_error(candidate.w, reference.w, column_size + penalty_size),
-        _relative_error(candidate.b, reference.b, shares.sum()),
-    )
+    """The relative error, (), of `grad_fn(params, x, y)` against `jax.grad` of `loss`.
+
+    A right gradient gives rounding error, even at the optimum. Above 1e-3 it is wrong. Any keywords
+    of `loss` that are given go to both.
+
+    >>> zero, x, y = Params(w=[[0.0]], b=[0.0]), [[3.0], [1.0]], [1, 1]
+    >>> print(lc.check_grad(zero, x, y) < 1e-12)
+    True
+    >>> wrong = lambda *args: Params(*(1.01 * part for part in lc.grad(*args)))
+    >>> print(lc.check_grad(zero, x, y, wrong).round(4))
+    0.01
+    """
+    by_hand, by_autodiff = grad_fn(params, x, y), jax.grad(loss_fn)(params, x, y)
+    return relative_error(by_hand, by_autodiff, (size_fn or term_sizes)(params, x, y))
 
 
-def _relative_error(candidate: Array, reference: Array, term_size: Array) -> Scalar:
+def term_sizes(
+    params: Params,
+    x: Float[Array, "n d"],
+    y: Shaped[Array, "n *K"],
+    l2: ArrayLike = 0.0,
+    sample_weight: ArrayLike = 1.0,
+    kind: str = "cross_entropy",
+) -> Params:
+    """How large the terms that add up to `grad` can be: |p - y| is at most 1."""
+    shares = jnp.ones((1, x.shape[0]), params.w.dtype) * sample_weight / x.shape[0]
+    return Params(w=(shares @ abs(x)).T + l2 * abs(params.w), b=shares.sum(axis=1))
+
+
+def relative_error(found: Params, expected: Params, sizes: Params) -> Scalar:
     """At the optimum the terms of the gradient cancel, and only their rounding is left.
 
     So the error is relative to the gradient or to a small share of its terms, whichever is larger.
     """
-    if jnp.shape(candidate) != reference.shape:
-        raise ValueError(f"grad_fn gave shape {jnp.shape(candidate)} for {reference.shape}.")
-    unit = jnp.where(term_size > 0, term_size, 1)
-    floor = 4 * jnp.sqrt(jnp.finfo(reference.dtype).eps * len(reference))
-    size = jnp.maximum(jnp.linalg.norm(reference / unit), floor)
-    return jnp.linalg.norm((candidate - reference) / unit) / size
 
+    def of_part(found: Array, expected: Array, size: Array) -> Scalar:
+        unit = jnp.where(size > 0, size, 1)
+        floor = 4 * jnp.sqrt(jnp.finfo(expected.dtype).eps * len(expected))
+        length = jnp.maximum(jnp.linalg.norm(expected / unit), floor)
+        return jnp.linalg.norm((found - expected) / unit) / length
 
-def _shares(z: Array, weight: Array | None, total: ArrayLike | None) -> Float[Array, " n"]:
-    """Each row's share of the mean. A negative weight gives NaN."""
-    if weight is None:
-        return jnp.full(z.shape[1], 1 / (z.shape[1] if total is None else total), z.dtype)
-    weight = jnp.where(weight >= 0, weight.astype(z.dtype), jnp.nan)
-    return weight / (weight.sum() if total is None else total)
-
-
-def _per_feature(l2: ArrayLike, like: Array) -> Float[Array, "#d 1"]:
-    """The penalty as a column. A negative one gives NaN."""
-    column = jnp.asarray(l2, like.dtype).reshape(-1, 1)
-    return jnp.where(column >= 0, column, jnp.nan)
+    return jnp.maximum(*map(of_part, found, expected, sizes))

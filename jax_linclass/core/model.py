@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from jax_linclass.core.arrays import softmax
 from jax_linclass.core.losses import class_logits, decision, n_logits
 
 
@@ -29,23 +29,29 @@ def init_params(n_features: int, n_classes: int, dtype: DTypeLike | None = None)
     return Params(w=jnp.zeros((n_features, k), dtype), b=jnp.zeros(k, dtype))
 
 
-@jax.jit
 def logits(params: Params, x: Float[Array, "*n d"]) -> Float[Array, "*n k"]:
-    """z = x @ w + b."""
+    """z, (n, k), from x (n, d). Here and below, one row (d,) may stand for x.
+
+    >>> lc.logits(Params(w=[[2.0]], b=[-1.0]), [[0.5], [2.0]])
+    array([[0.],
+           [3.]])
+    """
     return x @ params.w + params.b
 
 
-@jax.jit
 def predict_proba(params: Params, x: Float[Array, "*n d"]) -> Float[Array, "*n K"]:
-    """The probability of each class; NaN where a logit is not finite."""
-    z = logits(params, x).T
-    return jnp.where(
-        jnp.isfinite(z).all(axis=0), jax.nn.softmax(class_logits(z), axis=0), jnp.nan
-    ).T
+    """The probability of each class, (n, K), from x (n, d).
+
+    >>> lc.predict_proba(Params(w=[[2.0]], b=[-1.0]), [[0.5]])
+    array([[0.5, 0.5]])
+    """
+    return softmax(class_logits(logits(params, x).T)).T
 
 
-@jax.jit
 def predict(params: Params, x: Float[Array, "*n d"]) -> Int[Array, "*n"]:
-    """The likeliest class; -1 where a logit is not finite."""
-    z = logits(params, x).T
-    return jnp.where(jnp.isfinite(z).all(axis=0), decision(z), -1).T
+    """The likeliest class, (n,), from x (n, d). A tie goes to class 1 of two, or else the first.
+
+    >>> lc.predict(Params(w=[[2.0]], b=[-1.0]), [[0.0], [0.5]])
+    array([0, 1])
+    """
+    return decision(logits(params, x).T)

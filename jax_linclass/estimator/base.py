@@ -1,24 +1,27 @@
 """What both estimators share: labels, weights and C going in, and predictions coming out."""
 
 import warnings
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.callback import CallbackSupportMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_scalar, compute_class_weight
-from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jax_linclass.core.model import Params
-from jax_linclass.data import checks, frames
-from jax_linclass.data.checks import Batch
-from jax_linclass.solver.fitter import DEFAULT_MAX_ITER, DEFAULT_TOL, Fitter, open_fitter
+from jax_linclass.core import losses
+from jax_linclass.core.arrays import log_softmax, softmax
+from jax_linclass.core.model import Params, logits
+from jax_linclass.inputs import checks, frames
+from jax_linclass.inputs.batch import Batch, Features, Matrix
+from jax_linclass.solver.optimum import Outcome, WarmStart, optimum, proved
 from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Task, open_task
 
 FLOATS = [np.float64, np.float32]
 L1_RATIOS = {"l1": 1.0, "l2": 0.0, None: 0.0}
@@ -29,15 +32,15 @@ def given(argument: Any) -> Any:
     return None if isinstance(argument, str) and argument in ("warn", "deprecated") else argument
 
 
-def inverse(strength: Any) -> Any:
+def inverse(strength: Matrix) -> Any:
     """C from alpha, or alpha from C."""
     with np.errstate(divide="ignore"):
         return 1 / np.asarray(strength, float)[()]
 
 
 class Training(NamedTuple):
-    x: Any
-    fitter: Fitter
+    x: Matrix
+    task: Task
     sample_weight: np.ndarray | None  # as it was passed
     weight: np.ndarray  # times the class weights
 
@@ -45,28 +48,28 @@ class Training(NamedTuple):
 class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     """Predictions use NumPy: compiling for each new row count would cost more than they do."""
 
-    coef_: Any
-    intercept_: Any
+    coef_: Matrix
+    intercept_: Matrix
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Features) -> np.ndarray:
         """The logits: (n,) for two classes, and otherwise (n, K)."""
         check_is_fitted(self, "coef_")
         x = validate_data(self, X, accept_sparse="csr", dtype=FLOATS, reset=False)
-        z = safe_sparse_dot(x, self.coef_.T, dense_output=True) + self.intercept_
+        z = np.asarray(logits(Params(checks.as_numbers("coef_", self.coef_).T, self.intercept_), x))
         return z[:, 0] if z.shape[1] == 1 else z
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Features) -> np.ndarray:
         """The likeliest label, (n,). A tie goes to the first class, as in scikit-learn."""
-        likeliest = self._class_logits(X).argmax(axis=1)
+        likeliest = losses.decision(self._class_logits(X))
         return self.classes_[likeliest]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Features) -> np.ndarray:
         """(n, K), in the order of `classes_`."""
-        return special.softmax(self._class_logits(X), axis=1)
+        return np.ascontiguousarray(softmax(self._class_logits(X)).T)
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: Features) -> np.ndarray:
         """(n, K), in the order of `classes_`."""
-        return special.log_softmax(self._class_logits(X), axis=1)
+        return np.ascontiguousarray(log_softmax(self._class_logits(X)).T)
 
     def sparsify(self) -> Self:
         """Keep `coef_` as a sparse matrix."""
@@ -85,11 +88,12 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _class_logits(self, X: Any) -> np.ndarray:
-        z = self.decision_function(X)
-        return np.column_stack([np.zeros_like(z), z]) if z.ndim == 1 else z
+    def _class_logits(self, X: Features) -> Matrix:
+        """(K, n)."""
+        z: Matrix = np.atleast_2d(self.decision_function(X).T)
+        return losses.class_logits(z)
 
-    def _open(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Training:
+    def _open(self, X: Features, y: Matrix, sample_weight: Matrix) -> Training:
         check_scalar(self.tol, "tol", Real, min_val=0)
         check_scalar(self.max_iter, "max_iter", (int, np.integer), min_val=0)
         if self.penalty not in ("deprecated", "elasticnet", *L1_RATIOS):
@@ -126,39 +130,43 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
                     chosen, classes=indices, y=codes, sample_weight=weight
                 )
             weight = weight * np.where(weight > 0, by_class[codes], 0)
-        fitter = open_fitter(
+        task = open_task(
             Batch(x, codes, weight),
             len(self.classes_),
-            (),
             resident=True,
             bias=self.fit_intercept,
             # scikit-learn's default limits would stop short of the optimum, so they stand for ours.
             tol=float(np.clip(self.tol * 1e-3, 1e-12, DEFAULT_TOL)),
             max_iter=self.max_iter if self.max_iter < 100 else max(self.max_iter, DEFAULT_MAX_ITER),
-            **options,
         )
-        return Training(x, fitter, sample_weight, weight)
+        return Training(x, task, sample_weight, weight)
 
     def _solve(
-        self, training: Training, c: Any, l1_ratio: Any, init: Params | None, weights: Any = None
-    ) -> Fit:
+        self,
+        training: Training,
+        c: float,
+        l1_ratio: float,
+        warm: WarmStart,
+        weights: np.ndarray | None = None,
+        report: Callable[[Fit], None] | None = None,
+    ) -> Outcome:
         check_scalar(
             c, "C", Real, min_val=0, include_boundaries="neither" if c != np.inf else "both"
         )
         check_scalar(l1_ratio, "l1_ratio", Real, min_val=0, max_val=1)
         strength = 1 / (c * (training.weight if weights is None else weights).sum())
+        penalties = strength * (1 - l1_ratio), strength * l1_ratio
+        outcome = optimum(training.task, *penalties, warm, weights, report)
         try:
-            return training.fitter.fit(
-                strength * (1 - l1_ratio), strength * l1_ratio, init, weights
-            )
+            proved(training.task, outcome)
         except ConvergenceError as error:
             warnings.warn(str(error), ConvergenceWarning, stacklevel=3)
-            return error.result
         except SeparationError as error:
             names = getattr(self, "feature_names_in_", range(self.n_features_in_))
             error.add_note("With this estimator, a penalty is a finite C.")
             error.columns = [names[column] for column in error.columns]
             raise
+        return outcome
 
     def _keep(self, params: Params) -> Self:
         self.coef_, self.intercept_ = np.ascontiguousarray(params.w.T), np.array(params.b)

@@ -1,18 +1,21 @@
 """`LogisticRegressionCV`."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.callback import with_callbacks
+from sklearn.callback import CallbackContext, with_callbacks
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 
 from jax_linclass.core.model import Params
-from jax_linclass.data.explicit import on_any_mesh
 from jax_linclass.estimator.base import L1_RATIOS, LinearClassifier, Training, given, inverse
 from jax_linclass.estimator.plain import LogisticRegression
-from jax_linclass.progress import progress_bar
-from jax_linclass.solver.problem import ABSENT_BIAS
+from jax_linclass.inputs.batch import Features, Matrix, Numbers
+from jax_linclass.output.progress import progress_bar
+from jax_linclass.runtime.explicit import on_any_mesh
+from jax_linclass.solver.coordinates import ABSENT_BIAS, is_absent
+from jax_linclass.solver.optimum import WarmStart
 
 
 class LogisticRegressionCV(LinearClassifier):
@@ -48,7 +51,7 @@ class LogisticRegressionCV(LinearClassifier):
         verbose: int = 0,
         refit: bool = True,
         intercept_scaling: float = 1.0,
-        random_state: Any = None,
+        random_state: object = None,
         use_legacy_attributes: bool = True,
     ) -> None:
         self.Cs = Cs
@@ -72,9 +75,15 @@ class LogisticRegressionCV(LinearClassifier):
 
     @with_callbacks
     @on_any_mesh
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Features,
+        y: Numbers,
+        sample_weight: Numbers | None = None,
+        groups: Numbers | None = None,
+    ) -> Self:
         """Fit X (n, d) to labels y (n,) of any type. `groups` (n,) goes to the splitter."""
-        training = self._open(X, y, sample_weight, reuse_curvature=True)
+        training = self._open(X, y, sample_weight)
         self.Cs_ = self._grid()
         has_ratios = given(self.l1_ratios) is not None and self.penalty not in L1_RATIOS
         ratios = np.array(
@@ -82,15 +91,15 @@ class LogisticRegressionCV(LinearClassifier):
         )
         if not (len(self.Cs_) and len(ratios)):
             raise ValueError("Cs and l1_ratios must not be empty.")
-        task = self._init_callback_context(max_subtasks=None)
-        task.call_on_fit_task_begin(estimator=self, X=X, y=y)
-        scores, coefs, n_iter = self._search(training, ratios, groups, task)
+        context = self._init_callback_context(max_subtasks=None)
+        context.call_on_fit_task_begin(estimator=self, X=X, y=y)
+        scores, coefs, n_iter, warm = self._search(training, ratios, groups, context)
 
         ranks = np.nan_to_num(scores)  # a fold that has no score, such as AUC, has no say
         if self.refit:
             ratio, c = np.unravel_index(ranks.sum(axis=0).argmax(), scores.shape[1:])
-            start = self._unpack(_average(coefs[:, ratio, c]))
-            self._keep(self._solve(training, self.Cs_[c], ratios[ratio], start).params)
+            start = warm._replace(params=self._unpack(_average(coefs[:, ratio, c])))
+            self._keep(self._solve(training, self.Cs_[c], ratios[ratio], start).fit.params)
         else:
             best = ranks.reshape(len(scores), -1).argmax(axis=1)
             ratio, c = np.unravel_index(best, scores.shape[1:])
@@ -101,10 +110,10 @@ class LogisticRegressionCV(LinearClassifier):
         self.alphas_, self.alpha_ = inverse(self.Cs_), float(inverse(self.C_))
         if self.use_legacy_attributes and self.use_legacy_attributes != "deprecated":
             self._use_legacy_shapes(has_ratios)
-        task.call_on_fit_task_end(estimator=self, X=X, y=y, reconstruction_attributes={})
+        context.call_on_fit_task_end(estimator=self, X=X, y=y, reconstruction_attributes={})
         return self
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Features, y: Numbers, sample_weight: Numbers | None = None) -> float:
         """The score that `scoring` names."""
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return get_scorer(given(self.scoring) or "accuracy")(self, X, y, **weights)
@@ -119,36 +128,43 @@ class LogisticRegressionCV(LinearClassifier):
             return np.logspace(-4, 4, grid)
         return inverse(grid) if cs is None else np.array(grid, float)
 
-    def _search(self, training: Training, ratios: np.ndarray, groups: Any, task: Any) -> tuple:
-        """Scores, coefficients and iteration counts, each led by (folds, l1_ratios, Cs)."""
-        x, fitter, sample_weight, weight = training
-        codes = next(fitter.data.chunks()).y
+    def _search(
+        self, training: Training, ratios: np.ndarray, groups: Matrix, context: CallbackContext
+    ) -> tuple:
+        """Scores, coefficients and iteration counts, each led by (folds, l1_ratios, Cs),
+        and the last warm start."""
+        x, task, sample_weight, weight = training
+        codes = next(task.data.chunks()).y
         labels = self.classes_[codes]
         folds = list(check_cv(self.cv, labels, classifier=True).split(x, labels, groups))
         shape = len(folds), len(ratios), len(self.Cs_)
         scores, n_iter, coefs = np.empty(shape), np.empty(shape, np.int32), {}
         scorer, candidate = get_scorer(given(self.scoring) or "accuracy"), LogisticRegression()
         candidate.classes_, candidate.n_features_in_ = self.classes_, self.n_features_in_
+        warm = WarmStart(keeps_curvature=True)
         with progress_bar("Cross-validating", shown=bool(self.verbose)) as bar:
             for fold, ratio in np.ndindex(shape[:2]):
                 train, test = (np.arange(len(labels))[rows] for rows in folds[fold])
-                weights, init = np.bincount(train, minlength=len(labels)) * weight, None
+                weights = np.bincount(train, minlength=len(labels)) * weight
+                warm = warm._replace(params=None)
                 test, scored = _held_out(test, codes, sample_weight, scorer)
                 trained = np.unique(codes[weights > 0])
                 for c in np.argsort(self.Cs_):
-                    place, subtask = (fold, ratio, c), task.subcontext(task_name="fold and C")
+                    place, subtask = (fold, ratio, c), context.subcontext(task_name="fold and C")
                     subtask.call_on_fit_task_begin(estimator=self)
                     if len(trained) == 1:
                         init, steps = self._certain_of(trained[0]), 0
                     else:
-                        result = self._solve(training, self.Cs_[c], ratios[ratio], init, weights)
+                        result, warm, _ = self._solve(
+                            training, self.Cs_[c], ratios[ratio], warm, weights
+                        )
                         init, steps = result.params, int(result.n_iter)
                     scores[place] = scorer(candidate._keep(init), x[test], labels[test], **scored)
                     coefs[place], n_iter[place] = np.c_[init.w.T, init.b], max(steps, 1)
                     bar.count(len(coefs), scores.size)
                     subtask.call_on_fit_task_end(estimator=self)
         stacked = np.array([coefs[place] for place in np.ndindex(shape)])
-        return scores, stacked.reshape(*shape, *stacked.shape[1:]), n_iter
+        return scores, stacked.reshape(*shape, *stacked.shape[1:]), n_iter, warm
 
     def _certain_of(self, code: int) -> Params:
         """The limit of a fit to rows that all have one class."""
@@ -157,7 +173,7 @@ class LogisticRegressionCV(LinearClassifier):
         return self._unpack(np.c_[np.zeros((len(b), self.n_features_in_)), b])
 
     @staticmethod
-    def _unpack(coef: Any) -> Params:
+    def _unpack(coef: Matrix) -> Params:
         return Params(coef[:, :-1].T, coef[:, -1])
 
     def _use_legacy_shapes(self, has_ratios: bool) -> None:
@@ -176,7 +192,7 @@ class LogisticRegressionCV(LinearClassifier):
         self.l1_ratios_ = self.l1_ratios_ if has_ratios else np.array([None])
 
 
-def _held_out(test: np.ndarray, codes: np.ndarray, weight: Any, scorer: Any) -> tuple:
+def _held_out(test: np.ndarray, codes: np.ndarray, weight: Matrix, scorer: Callable) -> tuple:
     """The rows to score and their weights. A weightless row tells the metric of a missing class."""
     firsts = np.unique(codes, return_index=True)[1]
     added = np.delete(firsts, codes[test]) if hasattr(scorer, "get_metadata_routing") else test[:0]
@@ -186,9 +202,9 @@ def _held_out(test: np.ndarray, codes: np.ndarray, weight: Any, scorer: Any) -> 
     return np.r_[test, added], {"sample_weight": np.r_[weight, np.zeros(len(added))]}
 
 
-def _average(coefs: np.ndarray) -> np.ndarray:
+def _average(coefs: Matrix) -> np.ndarray:
     """Over the folds that saw every class or, failing those, each class over those that saw it."""
-    seen = np.abs(coefs[..., -1:]) < -ABSENT_BIAS / 2
+    seen = ~is_absent(-abs(coefs[..., -1:]))
     complete = seen.all(axis=1, keepdims=True)
     used = complete if complete.any() else seen
     return (coefs * used).sum(axis=0) / np.maximum(used.sum(axis=0), 1)

@@ -1,16 +1,18 @@
 """`LogisticRegression`."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.callback import with_callbacks
 
 from jax_linclass.core.losses import n_logits
 from jax_linclass.core.model import Params
-from jax_linclass.data import checks
-from jax_linclass.data.explicit import on_any_mesh
 from jax_linclass.estimator.base import L1_RATIOS, LinearClassifier, given, inverse
-from jax_linclass.progress import progress_bar
+from jax_linclass.inputs import checks
+from jax_linclass.inputs.batch import Features, Numbers
+from jax_linclass.output.progress import progress_bar
+from jax_linclass.runtime.explicit import on_any_mesh
+from jax_linclass.solver.optimum import WarmStart
 from jax_linclass.solver.result import Fit
 
 
@@ -38,7 +40,7 @@ class LogisticRegression(LinearClassifier):
         fit_intercept: bool = True,
         intercept_scaling: float = 1,
         class_weight: dict | str | None = None,
-        random_state: Any = None,
+        random_state: object = None,
         solver: str = "lbfgs",
         max_iter: int = 100,
         verbose: int = 0,
@@ -63,7 +65,7 @@ class LogisticRegression(LinearClassifier):
 
     @with_callbacks
     @on_any_mesh
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Features, y: Numbers, sample_weight: Numbers | None = None) -> Self:
         """Fit X (n, d) to labels y (n,) of any type."""
         training, init = self._open(X, y, sample_weight), None
         shape = n_logits(len(self.classes_)), self.n_features_in_
@@ -74,30 +76,29 @@ class LogisticRegression(LinearClassifier):
         c = inverse(self.alpha) if given(self.C) in (None, 1) else self.C
         c = np.inf if self.penalty is None else c
         l1_ratio = L1_RATIOS.get(self.penalty, self.l1_ratio or 0.0)
-        task = self._init_callback_context(max_subtasks=None)
+        context = self._init_callback_context(max_subtasks=None)
         shown = {"estimator": self, "X": X, "y": y}
         if sample_weight is not None:
             shown["metadata"] = {"sample_weight": training.sample_weight}
-        task.call_on_fit_task_begin(**shown)
+        context.call_on_fit_task_begin(**shown)
 
         def report(step: Fit) -> None:
             bar.iteration(int(step.n_iter), float(step.objective), float(step.gap))
             model = {"coef_": step.params.w.T, "intercept_": step.params.b}
-            iteration = task.subcontext(task_name="iteration")
+            iteration = context.subcontext(task_name="iteration")
             iteration.call_on_fit_task_begin(**shown, reconstruction_attributes=model)
             if iteration.call_on_fit_task_end(**shown, reconstruction_attributes=model):
                 raise _Stopped(step)
 
         with progress_bar("Fitting", shown=bool(self.verbose)) as bar:
-            if self.verbose or hasattr(self, "_skl_callbacks"):
-                training.fitter.report = report
+            watch = report if self.verbose or hasattr(self, "_skl_callbacks") else None
             try:
-                result = self._solve(training, c, l1_ratio, init)
+                result = self._solve(training, c, l1_ratio, WarmStart(init), report=watch).fit
             except _Stopped as stopped:
                 result = stopped.args[0]
         self.n_iter_ = np.array([max(result.n_iter, min(self.max_iter, 1))], np.int32)
         self._keep(result.params)
-        task.call_on_fit_task_end(**shown, reconstruction_attributes={})
+        context.call_on_fit_task_end(**shown, reconstruction_attributes={})
         return self
 
 

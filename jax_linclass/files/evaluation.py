@@ -3,21 +3,21 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax
 
+from jax_linclass.core import losses
+from jax_linclass.core.arrays import softmax
 from jax_linclass.core.model import Params
-from jax_linclass.data.checked import logits
 from jax_linclass.files.model import Model
-from jax_linclass.files.prediction import encoded_rows, likeliest
-from jax_linclass.files.settings import Format, Notify, ignore
-from jax_linclass.files.table import listed
-from jax_linclass.files.values import is_missing
+from jax_linclass.files.prediction import encoded_rows
+from jax_linclass.functions.checked import logits
+from jax_linclass.research.cross_validation import held_out_losses
+from jax_linclass.tables.format import Format, Notify, ignore
+from jax_linclass.tables.table import listed
+from jax_linclass.tables.values import is_missing
 
 MOST_KEPT = 2**24  # probabilities; beyond that, AUC and calibration come from an even sample
-SMALLEST_PROBABILITY = np.finfo(np.float64).eps
 
 
 @dataclass
@@ -93,11 +93,10 @@ def score(params: Params, classes: list[str], batches: Iterable) -> Evaluation |
     for x, y, weight, *_ in batches:
         if not len(y):
             continue
-        z: Any = np.asarray(logits(params, x))
-        log_p = log_softmax(np.c_[0 * z, z] if n_classes == 2 else z, axis=1)
-        own, p = log_p[np.arange(len(y)), y], np.exp(log_p)
-        loss -= weight @ np.where(own < -1e8, np.log(SMALLEST_PROBABILITY), own)
-        np.add.at(confusion, (y, likeliest(p)), weight)
+        z = logits(params, x).T
+        p = np.asarray(softmax(losses.class_logits(z)).T)
+        loss += weight @ held_out_losses(z, losses.targets(y, z))
+        np.add.at(confusion, (y, losses.decision(z)), weight)
         kept.append((y[::stride].copy(), p[::stride].copy()))
         n_rows += len(y)
         if n_rows * n_classes > MOST_KEPT * stride:

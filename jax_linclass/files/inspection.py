@@ -1,16 +1,16 @@
 """A model's coefficients in the units of the user's own columns."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jax_linclass.core.model import Params
-from jax_linclass.files.encoding import Feature, Indexed, Number
+from jax_linclass.features.encoding import Feature, Indexed, Number
 from jax_linclass.files.model import Model
-from jax_linclass.research.information import UnidentifiedError, information
-from jax_linclass.research.standard_errors import errors_from
-from jax_linclass.research.weights import read_weights
+from jax_linclass.inference.information import UnidentifiedError, information
+from jax_linclass.inference.standard_errors import errors_from
+from jax_linclass.inputs.batch import Batch
+from jax_linclass.rows.weights import read_weights
 from jax_linclass.solver.result import Fit
 
 MOST_PARAMETERS = 1000  # beyond this, standard errors would take longer than the fit
@@ -53,7 +53,7 @@ def weights_by_column(model: Model) -> np.ndarray:
     return weights
 
 
-def errors_in_user_units(result: Fit | None, batch: Any, features: list[Feature]) -> Params | str:
+def errors_in_user_units(result: Fit | None, batch: Batch, features: list[Feature]) -> Params | str:
     """Standard errors, or why there are none."""
     if result is None:
         return "SGD stops short of the optimum"
@@ -66,9 +66,9 @@ def errors_in_user_units(result: Fit | None, batch: Any, features: list[Feature]
     except UnidentifiedError:
         return "some columns are collinear, so their weights are not identified"
     centre, scale = _units(features)
-    shifted = replace(info.data, shift=info.data.shift + centre / scale)
+    shifted = info.coordinates._replace(shift=info.coordinates.shift + centre / scale)
     w, b = errors_from(
-        info._replace(data=shifted), "classical", None, read_weights(info.data, None)
+        info._replace(coordinates=shifted), "classical", None, read_weights(info.data, None)
     )
     return Params(w / scale[:, None], b)
 

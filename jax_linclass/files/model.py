@@ -11,8 +11,8 @@ from safetensors.numpy import save
 
 from jax_linclass.core.losses import n_logits
 from jax_linclass.core.model import Params
-from jax_linclass.data.atomic import replacing
-from jax_linclass.files.encoding import Category, Feature, Indexed, Number
+from jax_linclass.features.encoding import Category, Feature, Indexed, Number
+from jax_linclass.output.atomic import replacing
 
 FORMAT_VERSION = 1
 VERSION_KEY = "jax_linclass_format_version"

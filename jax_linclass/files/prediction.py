@@ -10,16 +10,17 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from jax_linclass.data.checked import predict_proba
-from jax_linclass.data.text import printable
-from jax_linclass.files import encoding
-from jax_linclass.files.arrays import ArrayTable
-from jax_linclass.files.columns import Column, batches, survey
+from jax_linclass.features import encoding
+from jax_linclass.features.columns import Column, batches, survey
 from jax_linclass.files.model import Model
-from jax_linclass.files.opening import open_table
-from jax_linclass.files.settings import Format, Notify, ignore
-from jax_linclass.files.table import Table, listed
-from jax_linclass.files.values import parse_number
+from jax_linclass.functions import checked
+from jax_linclass.inputs.batch import Matrix
+from jax_linclass.output.text import printable
+from jax_linclass.tables.arrays import ArrayTable
+from jax_linclass.tables.format import Format, Notify, ignore
+from jax_linclass.tables.opening import open_table
+from jax_linclass.tables.table import Table, listed
+from jax_linclass.tables.values import parse_number
 
 
 def predict(
@@ -27,9 +28,10 @@ def predict(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The label (n,) and the probabilities (n, K) of every row of a file, in order."""
     with encoded_rows(model, data, form, notify) as rows:
-        parts = [predict_proba(model.params, x) for x, _ in rows]
-    probabilities = np.concatenate([np.empty((0, len(model.classes))), *parts])
-    return np.array(model.classes)[likeliest(probabilities)], probabilities
+        parts = [(np.empty(0, int), np.empty((0, len(model.classes))))]
+        parts += [_predicted(model, x) for x, _ in rows]
+    classes, probabilities = map(np.concatenate, zip(*parts))
+    return np.array(model.classes)[classes], probabilities
 
 
 def write_predictions(
@@ -45,16 +47,15 @@ def write_predictions(
     with encoded_rows(model, data, form, notify) as rows:
         out.write((",".join(header) + "\n").encode())
         for x, _ in rows:
-            p = np.asarray(predict_proba(model.params, x))
-            lines = [line % (labels[c], *row) for c, row in zip(likeliest(p).tolist(), p.tolist())]
+            classes, p = _predicted(model, x)
+            lines = [line % (labels[c], *row) for c, row in zip(classes.tolist(), p.tolist())]
             out.write("".join(lines).encode())
 
 
-def likeliest(probabilities: np.ndarray) -> np.ndarray:
-    """The core's `decision`, from probabilities."""
-    if probabilities.shape[1] == 2:
-        return (probabilities[:, 1] >= probabilities[:, 0]).astype(int)
-    return probabilities.argmax(axis=1)
+def _predicted(model: Model, x: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    return np.asarray(checked.predict(model.params, x)), np.asarray(
+        checked.predict_proba(model.params, x)
+    )
 
 
 @contextmanager

@@ -1,34 +1,16 @@
-"""What a user may choose about reading a file and training on it, and the limits on files."""
+"""What a user may choose about training on a file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
 import optax
 
-MAX_COLUMNS = 50_000  # in a table
-MAX_CLASSES = 5_000
-MAX_CATEGORIES = 200_000  # in one column
-MAX_FEATURES = 20_000_000  # after encoding
-MAX_WEIGHTS = 100_000_000  # features times classes
+from jax_linclass.features.selection import Choices
+from jax_linclass.tables.format import Format
 
 ScheduleName = Literal["constant", "cosine", "linear", "exponential", "warmup-cosine"]
-Notify = Callable[[str], None]  # is told whatever was skipped, merged or not understood
-
-
-def ignore(note: str) -> None:
-    """A `Notify` that tells no one."""
-
-
-@dataclass(frozen=True)
-class Format:
-    """How a text file is written. Whatever is None is worked out, or asked for if ambiguous."""
-
-    encoding: str | None = None
-    header: bool | None = None
-    decimal: Literal["point", "comma"] | None = None
-    dates: Literal["day-first", "month-first"] | None = None
 
 
 @dataclass(frozen=True)
@@ -95,3 +77,10 @@ class Settings:
             raise ValueError("SGD cannot reach the exact zeros of an L1 penalty. Drop one of them.")
         if not all(0 <= (penalty or 0) < float("inf") for penalty in (self.l2, self.l1)):
             raise ValueError("l2 and l1 must be finite and not negative.")
+
+    @property
+    def choices(self) -> Choices:
+        unpenalised = self.l2 == 0 and not self.l1 and self.cv is None
+        return Choices(
+            self.use, self.drop, self.categories, self.keep_case, unpenalised, self.format
+        )

@@ -1,15 +1,13 @@
 """Encoded rows: in memory while they fit, and otherwise in a temporary file that is streamed."""
 
-import pickle
-import tempfile
 from collections.abc import Iterator
-from typing import IO, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from jax_linclass.data import streams
-from jax_linclass.data.checks import Batch
+from jax_linclass.inputs.batch import Batch, join, take
+from jax_linclass.inputs.spill import Spill
 
 MEMORY_BYTES = 2**29
 
@@ -19,7 +17,7 @@ class Spool:
         self.n_rows, self.n_bytes, self.weight = 0, 0, 0.0
         self._held: list[Batch] = []
         self._places: list[int] = []
-        self._file: IO[bytes] | None = None
+        self._file: Spill | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -27,7 +25,7 @@ class Spool:
     def __exit__(self, *_: object) -> None:
         self._held.clear()
         if self._file is not None:
-            self._file.close()
+            self._file.__exit__()
 
     def add(self, batch: Batch) -> None:
         self.n_rows += len(batch.y)
@@ -35,24 +33,21 @@ class Spool:
         self.n_bytes += 40 * batch.x.nnz if sparse.issparse(batch.x) else batch.x.nbytes
         self._held.append(batch)
         if self.n_bytes > MEMORY_BYTES:
-            # The file has no name, so no one else can write to it.
-            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-            while self._held:
-                self._places.append(self._file.tell())
-                pickle.dump(self._held.pop(0), self._file, pickle.HIGHEST_PROTOCOL)
+            self._file = self._file or Spill()
+            self._places += map(self._file.add, self._held)
+            self._held.clear()
 
     def __iter__(self) -> Iterator[Batch]:
         yield from self._held
         for place in self._places:
             assert self._file is not None
-            self._file.seek(place)
-            yield pickle.load(self._file)
+            yield self._file.load(place)
 
     def whole(self) -> Batch:
         """The arguments for `fit` or `train`: arrays, or this source of batches."""
         if self._file is not None:
             return Batch(self, None)
-        self._held = [streams.join(self._held)]
+        self._held = [join(self._held)]
         return self._held[0]
 
     def sample(self) -> Batch:
@@ -60,4 +55,4 @@ class Spool:
         if self._file is None:
             return self.whole()
         stride = -(-self.n_bytes // MEMORY_BYTES)
-        return streams.join([streams.take(b, np.arange(0, len(b.y), stride)) for b in self])
+        return join([take(b, np.arange(0, len(b.y), stride)) for b in self])

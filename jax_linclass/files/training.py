@@ -8,21 +8,22 @@ from typing import Any
 import numpy as np
 
 from jax_linclass.core.model import Params
-from jax_linclass.data.checks import Batch
-from jax_linclass.files.arrays import ArrayTable, LibsvmTable
-from jax_linclass.files.columns import Column
+from jax_linclass.features.columns import Column
+from jax_linclass.features.selection import Selection, candidates, select
+from jax_linclass.features.target import read_target, read_weights
 from jax_linclass.files.evaluation import Evaluation, score
-from jax_linclass.files.fitting import Show, choose_penalties, fit_rows
 from jax_linclass.files.inspection import errors_in_user_units
+from jax_linclass.files.methods import Show, choose_penalties, fit_rows
 from jax_linclass.files.model import Model
-from jax_linclass.files.opening import open_table
-from jax_linclass.files.selection import Selection, candidates, select
-from jax_linclass.files.settings import Notify, Settings, ignore
+from jax_linclass.files.settings import Settings
 from jax_linclass.files.spool import Spool
-from jax_linclass.files.table import Table, listed
-from jax_linclass.files.target import read_target, read_weights
+from jax_linclass.inputs.batch import Batch
 from jax_linclass.research.cross_validation import CrossValidation
 from jax_linclass.solver.result import SeparationError
+from jax_linclass.tables.arrays import ArrayTable, LibsvmTable
+from jax_linclass.tables.format import Notify, ignore
+from jax_linclass.tables.opening import open_table
+from jax_linclass.tables.table import Table, listed
 from jax_linclass.training.history import History
 
 HELD_OUT_SHARE = 0.2
@@ -76,8 +77,10 @@ def train(
         used, names = (y >= 0) & (weight > 0), [str(level) for level in classes.levels]
         held = _held_out(y, used, settings.seed)
 
-        columns, actions = candidates(table, roles, settings)
-        trial, final = select(table, columns, actions, [used & ~held, used], len(names), settings)
+        columns, actions = candidates(table, roles, settings.choices)
+        trial, final = select(
+            table, columns, actions, [used & ~held, used], len(names), settings.choices
+        )
         for complaint in filter(None, map(Column.complaint, columns)):
             notify(complaint)
         if not final.features:

@@ -1,1 +1,1 @@
-"""Many fits, and inference from one."""
+"""Many fits of the same rows: paths, folds and resamples."""

@@ -1,25 +1,27 @@
 """`cross_validate`: choosing a penalty by the log loss on held-out rows."""
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jax_linclass.core import losses
-from jax_linclass.data.checks import Batch
-from jax_linclass.data.explicit import on_any_mesh
-from jax_linclass.data.rows import Block
-from jax_linclass.data.tracing import exact_arithmetic
+from jax_linclass.core.arrays import namespace
+from jax_linclass.inputs.batch import Batch, Features, Numbers
 from jax_linclass.research.folds import make_folds
 from jax_linclass.research.grids import make_grid
-from jax_linclass.research.path import Progress, walk
-from jax_linclass.solver.fitter import Fitter, open_fitter
-from jax_linclass.solver.problem import ABSENT_BIAS, Theta, block_logits
+from jax_linclass.research.path import walk
+from jax_linclass.rows.block import Block
+from jax_linclass.runtime.explicit import on_any_mesh
+from jax_linclass.solver.coordinates import ABSENT_BIAS, is_absent
+from jax_linclass.solver.lanes import Progress
+from jax_linclass.solver.optimum import WarmStart, optimum, proved
+from jax_linclass.solver.problem import PerRow, Theta, block_logits
 from jax_linclass.solver.result import Fit
-
-# The loss of a row whose class its fold never saw. It is the same for every penalty.
-UNSEEN_CLASS_LOSS = -np.log(np.finfo(np.float64).eps)
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Task, open_task
 
 
 class CrossValidation(NamedTuple):
@@ -43,18 +45,21 @@ class CrossValidation(NamedTuple):
 @on_any_mesh
 def cross_validate(
     key: PRNGKeyArray,
-    x: Any,
-    y: Any,
-    l2: Any = None,
-    l1: Any = None,
-    folds: Any = 5,
+    x: Features,
+    y: Numbers,
+    l2: Numbers | str | None = None,
+    l1: Numbers | str | None = None,
+    folds: int | Numbers | Iterable[tuple] = 5,
     *,
-    groups: Any = None,
-    sample_weight: Any = None,
-    offset: Any = None,
+    groups: Numbers | None = None,
+    sample_weight: Numbers | None = None,
+    offset: Numbers | None = None,
     n_classes: int | None = None,
     progress: Progress | None = None,
-    **options: Any,
+    bias: bool = True,
+    tol: float = DEFAULT_TOL,
+    max_iter: int = DEFAULT_MAX_ITER,
+    mesh: Mesh | None = None,
 ) -> CrossValidation:
     """Score a grid of penalties on held-out rows, and refit the best. The rest is as for `path`.
 
@@ -70,42 +75,44 @@ def cross_validate(
     ((5, 2), 0.01)
     """
     batch = Batch(x, y, sample_weight, offset)
-    fitter = open_fitter(
-        batch, n_classes, (key, l2, l1), resident=True, reuse_curvature=True, **options
-    )
-    if fitter.data.traced:
+    task = open_task(batch, n_classes, (key, l2, l1), bias, tol, max_iter, mesh, resident=True)
+    if task.data.traced:
         raise ValueError(
             "cross_validate works only outside jit and vmap. Inside them use fit_many."
         )
-    grid, weight = make_grid(fitter, l2, l1), fitter.data.row_weights()
-    folds = make_folds(key, folds, np.asarray(next(fitter.data.chunks()).y), weight, groups)
-    scores, starts = np.empty((2, len(folds), len(grid.l2))), {}
-    for number, fold in enumerate(folds):
+    (grid, start), weight = make_grid(task, l2, l1), task.data.row_weights()
+    splits = make_folds(key, folds, np.asarray(next(task.data.chunks()).y), weight, groups)
+    scores, optima = np.empty((2, len(splits), len(grid.l2))), {}
+    for number, fold in enumerate(splits):
         train, test = (np.bincount(rows, minlength=len(weight)) * weight for rows in fold)
-        for done, (point, fit) in enumerate(walk(fitter, grid, train), 1):
-            scores[:, number, point], starts[point] = _score(fitter, fit, test), fit.params
+        for done, (point, fit, warm) in enumerate(walk(task, grid, start, train), 1):
+            scores[:, number, point], optima[point], start = (
+                _score(task, warm, test),
+                fit.params,
+                warm,
+            )
             if progress is not None:
                 progress(number * len(grid.l2) + done, scores[0].size)
     best = int(scores[0].mean(axis=0).argmin())
-    refit = fitter.fit(grid.l2[best], grid.l1[best], starts[best])
-    return CrossValidation(grid.l2, grid.l1, scores[0], scores[1], best, refit)
+    refit = optimum(task, grid.l2[best], grid.l1[best], start._replace(params=optima[best]))
+    return CrossValidation(grid.l2, grid.l1, scores[0], scores[1], best, proved(task, refit))
 
 
-def _score(fitter: Fitter, fit: Fit, weights: np.ndarray) -> np.ndarray:
-    dtype = fitter.data.staged_dtype() or fitter.data.dtype
-    theta = np.nan_to_num(fitter.to_theta(fit.params), nan=ABSENT_BIAS).astype(dtype)
-    with exact_arithmetic(dtype == np.float64):
-        sums = np.asarray(fitter.rows(dtype, weights).reduce(_block_scores, theta), np.float64)
+def _score(task: Task, warm: WarmStart, weights: np.ndarray) -> np.ndarray:
+    theta = task.coordinates.theta(warm.params, ABSENT_BIAS).astype(warm.dtype)
+    rows = task.data.driven(task.data.reweighted(warm.rows, weights))
+    sums = np.asarray(rows.reduce(_block_scores, theta), np.float64)
     return sums[:2] / sums[2]
 
 
 def _block_scores(block: Block, theta: Theta) -> Float[Array, "3"]:
-    z = block_logits(theta, block)
+    xp, z = namespace(theta), block_logits(theta, block)
     t = losses.targets(block.y, z)
-    loss = losses.cross_entropy(z, t)
-    unseen = jnp.any((z < ABSENT_BIAS / 2) & (t > 0), axis=0)
-    hit = jnp.take_along_axis(losses.class_shares(t), losses.decision(z)[None], axis=0)[0]
-    return (
-        jnp.stack([jnp.where(unseen, UNSEEN_CLASS_LOSS, loss), hit, jnp.ones_like(hit)])
-        @ block.weight
-    )
+    hit = xp.take_along_axis(losses.class_shares(t), losses.decision(z)[None], axis=0)[0]
+    return xp.stack([held_out_losses(z, t), hit, xp.ones_like(hit)]) @ block.weight
+
+
+def held_out_losses(z: PerRow, t: PerRow) -> Float[Array, " rows"]:
+    """A class that the model never saw costs what a probability of eps would, under any penalty."""
+    unseen, cost = (is_absent(z) & (t > 0)).any(axis=0), -math.log(np.finfo(np.float64).eps)
+    return namespace(z).where(unseen, cost, losses.cross_entropy(z, t))

@@ -2,11 +2,13 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
+
+from jax_linclass.inputs.batch import Matrix
 
 
 class Fold(NamedTuple):
@@ -17,7 +19,7 @@ class Fold(NamedTuple):
 
 
 def make_folds(
-    key: PRNGKeyArray, folds: Any, y: np.ndarray, weight: np.ndarray, groups: Any
+    key: PRNGKeyArray, folds: Matrix, y: np.ndarray, weight: np.ndarray, groups: Matrix
 ) -> list[Fold]:
     n = len(y)
     if isinstance(folds, int | np.integer):
@@ -58,7 +60,7 @@ def _stratified(
     return numbers
 
 
-def _grouped(rng: np.random.Generator, groups: Any, n: int, count: int) -> np.ndarray:
+def _grouped(rng: np.random.Generator, groups: Matrix, n: int, count: int) -> np.ndarray:
     """Each group, from the largest down, joins the fold with the fewest rows."""
     if np.shape(groups) != (n,):
         raise ValueError(f"x has {n} rows, so groups needs shape ({n},), not {np.shape(groups)}.")
@@ -82,7 +84,7 @@ def _from_numbers(numbers: np.ndarray, n: int) -> Iterator[Fold]:
             yield Fold(np.flatnonzero(numbers != number), np.flatnonzero(numbers == number))
 
 
-def _indices(rows: Any, n: int) -> np.ndarray:
+def _indices(rows: Matrix, n: int) -> np.ndarray:
     rows = np.asarray(rows)
     if rows.dtype == bool and rows.shape == (n,):
         return np.flatnonzero(rows)

@@ -1,34 +1,37 @@
 """`path`: the optimum at every point of a grid of penalties."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
-from jax_linclass.data.checks import Batch
-from jax_linclass.data.explicit import on_any_mesh
-from jax_linclass.data.tracing import has_tracer
+from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers, Source
 from jax_linclass.research.grids import Grid, make_grid
-from jax_linclass.solver.fitter import Fitter, open_fitter
+from jax_linclass.runtime.explicit import on_any_mesh
+from jax_linclass.runtime.tracing import has_tracer
+from jax_linclass.solver.lanes import Progress
+from jax_linclass.solver.optimum import WarmStart, optimum, proved
 from jax_linclass.solver.result import Fit
-
-Progress = Callable[[int, int], None]  # fits done, fits in all
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Task, open_task
 
 
 @on_any_mesh
 def path(
-    x: Any,
-    y: Any = None,
-    l2: Any = None,
-    l1: Any = None,
-    sample_weight: Any = None,
-    offset: Any = None,
+    x: Features | Source,
+    y: Numbers | None = None,
+    l2: Numbers | str | None = None,
+    l1: Numbers | str | None = None,
+    sample_weight: Numbers | None = None,
+    offset: Numbers | None = None,
     n_classes: int | None = None,
     *,
     progress: Progress | None = None,
-    **options: Any,
+    bias: bool = True,
+    tol: float = DEFAULT_TOL,
+    max_iter: int = DEFAULT_MAX_ITER,
+    mesh: Mesh | None = None,
 ) -> Fit:
     """A `Fit` whose fields have a leading axis, in the order of the grid.
 
@@ -38,31 +41,34 @@ def path(
         l2, l1: each a grid (points,) or (points, d), a number, or "auto" for a grid that suits the
             data. With neither, `l2` is "auto".
         progress: called with the number of fits done and the number in all.
-        options: `bias`, `tol`, `max_iter` and `mesh`. These and the rest are as for `fit`.
+
+    The other arguments are those of `fit`.
 
     >>> fits = path([[0.0], [1.0], [2.0], [3.0]], [0, 1, 0, 1], l1=[1.0, 0.1, 0.01])
     >>> fits.params.w[:, 0, 0].round(2)
     array([0.  , 0.5 , 0.86])
     """
     batch = Batch(x, y, sample_weight, offset)
-    fitter = open_fitter(batch, n_classes, (l2, l1), reuse_curvature=True, **options)
-    grid, fits = make_grid(fitter, l2, l1), {}
-    for point, fit in walk(fitter, grid):
+    task = open_task(batch, n_classes, (l2, l1), bias, tol, max_iter, mesh)
+    (grid, warm), fits = make_grid(task, l2, l1), {}
+    for point, fit, _ in walk(task, grid, warm):
         fits[point] = fit
         if progress is not None:
             progress(len(fits), len(grid.l2))
     return stack([fits[point] for point in sorted(fits)])
 
 
-def walk(fitter: Fitter, grid: Grid, weights: Any = None) -> Iterator[tuple[int, Fit]]:
-    """Each point's place and fit, from the strongest penalty to the weakest."""
-    order, init = np.arange(len(grid.l2)), None
+def walk(
+    task: Task, grid: Grid, warm: WarmStart, weights: Matrix = None
+) -> Iterator[tuple[int, Fit, WarmStart]]:
+    """Each point's place, fit and warm start, from the strongest penalty to the weakest."""
+    order, warm = np.arange(len(grid.l2)), warm._replace(params=None, keeps_curvature=True)
     if not has_tracer(grid):
         order = np.lexsort([-penalty.reshape(len(order), -1).sum(axis=1) for penalty in grid])
     for point in order.tolist():
-        fit = fitter.fit(grid.l2[point], grid.l1[point], init, weights)
-        init = fit.params
-        yield point, fit
+        outcome = optimum(task, grid.l2[point], grid.l1[point], warm, weights)
+        warm = outcome.warm
+        yield point, proved(task, outcome), warm
 
 
 def stack(fits: list[Fit]) -> Fit:

@@ -1,7 +1,6 @@
 """Many fits of the same rows under different weights, side by side."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,29 +8,32 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jax_linclass.data import checks, devices
-from jax_linclass.data.checks import Batch
-from jax_linclass.data.explicit import on_any_mesh
-from jax_linclass.data.tracing import when
-from jax_linclass.research.lanes import fit_lanes
-from jax_linclass.research.path import Progress
-from jax_linclass.research.weights import read_weights
-from jax_linclass.solver.fitter import open_fitter
+from jax_linclass.inputs import checks
+from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers
+from jax_linclass.rows.weights import read_weights
+from jax_linclass.runtime import meshes
+from jax_linclass.runtime.control import when
+from jax_linclass.runtime.explicit import on_any_mesh
+from jax_linclass.solver.lanes import Progress, fit_lanes
 from jax_linclass.solver.result import Fit
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, open_task
 
 
 @on_any_mesh
 def fit_many(
-    x: Any,
-    y: Any,
-    sample_weight: Any,
-    l2: Any = 0.0,
-    l1: Any = 0.0,
-    offset: Any = None,
+    x: Features,
+    y: Numbers,
+    sample_weight: Numbers,
+    l2: Numbers = 0.0,
+    l1: Numbers = 0.0,
+    offset: Numbers | None = None,
     n_classes: int | None = None,
     *,
     progress: Progress | None = None,
-    **options: Any,
+    bias: bool = True,
+    tol: float = DEFAULT_TOL,
+    max_iter: int = DEFAULT_MAX_ITER,
+    mesh: Mesh | None = None,
 ) -> Fit:
     """One fit for each line of `sample_weight` (fits, n). The rest is as for `path`.
 
@@ -44,15 +46,17 @@ def fit_many(
     """
     weights = checks.as_numbers("sample_weight", sample_weight)
     batch = Batch(x, y, None, offset)
-    fitter = open_fitter(batch, n_classes, (weights, l2, l1), resident=True, exact=True, **options)
-    n = len(fitter.data.row_weights())
+    task = open_task(
+        batch, n_classes, (weights, l2, l1), bias, tol, max_iter, mesh, resident=True, exact=True
+    )
+    n = len(task.data.row_weights())
     if weights.ndim != 2 or weights.shape[1] != n or not len(weights):
         raise ValueError(f"sample_weight needs shape (fits, {n}), not {weights.shape}.")
     return fit_lanes(
-        fitter,
+        task,
         l2,
         l1,
-        weights if fitter.data.traced else np.asarray(weights),
+        weights if task.data.traced else np.asarray(weights),
         lambda lines: lines,
         progress,
     )
@@ -61,18 +65,21 @@ def fit_many(
 @on_any_mesh
 def bootstrap(
     key: PRNGKeyArray,
-    x: Any,
-    y: Any,
+    x: Features,
+    y: Numbers,
     n_resamples: int = 1000,
-    l2: Any = 0.0,
-    l1: Any = 0.0,
-    sample_weight: Any = None,
-    offset: Any = None,
+    l2: Numbers = 0.0,
+    l1: Numbers = 0.0,
+    sample_weight: Numbers | None = None,
+    offset: Numbers | None = None,
     n_classes: int | None = None,
     *,
     weights: str | None = None,
     progress: Progress | None = None,
-    **options: Any,
+    bias: bool = True,
+    tol: float = DEFAULT_TOL,
+    max_iter: int = DEFAULT_MAX_ITER,
+    mesh: Mesh | None = None,
 ) -> Fit:
     """Fits to rows drawn with replacement, as from `fit_many`.
 
@@ -88,9 +95,11 @@ def bootstrap(
     if not isinstance(n_resamples, int | np.integer) or n_resamples < 1:
         raise ValueError(f"n_resamples must be a whole number from 1 up, not {n_resamples}.")
     batch = Batch(x, y, sample_weight, offset)
-    fitter = open_fitter(batch, n_classes, (key, l2, l1), resident=True, exact=True, **options)
-    data, weight = fitter.data, fitter.data.row_weights()
-    first = devices.first_row(data.mesh, len(weight))
+    task = open_task(
+        batch, n_classes, (key, l2, l1), bias, tol, max_iter, mesh, resident=True, exact=True
+    )
+    data, weight = task.data, task.data.row_weights()
+    first = meshes.sum_before(data.mesh, len(weight))
 
     reading = read_weights(data, weights)
 
@@ -99,7 +108,7 @@ def bootstrap(
         counts = counts if data.traced else np.asarray(counts)
         return counts[:, first : first + len(weight)] * weight
 
-    def resample(numbers: Int[Array, " fits"]) -> Any:
+    def resample(numbers: Int[Array, " fits"]) -> Matrix:
         if data.traced:
             repeated = partial(jax.vmap(partial(_traced_repeats, key, weight)), numbers)
             return when(reading.has_repeats, repeated, whole_rows(numbers).astype(float))
@@ -107,17 +116,15 @@ def bootstrap(
             return whole_rows(numbers)
         return np.array([_repeats(key, weight, number, data.mesh) for number in numbers], float)
 
-    return fit_lanes(fitter, l2, l1, np.arange(n_resamples, dtype=np.int32), resample, progress)
+    return fit_lanes(task, l2, l1, np.arange(n_resamples, dtype=np.int32), resample, progress)
 
 
 def _repeats(key: PRNGKeyArray, counts: np.ndarray, number: int, mesh: Mesh | None) -> np.ndarray:
     """All processes agree on how many draws fall to each, and each then places its own."""
-    seed, totals = [*jax.random.key_data(key).tolist(), number], devices.gather(mesh, counts.sum())
-    own = len(totals) > 1 and int(
-        np.sum(devices.gather(mesh, jax.process_index()) < jax.process_index())
-    )
+    seed, totals = [*jax.random.key_data(key).tolist(), number], meshes.gather(mesh, counts.sum())
+    own = meshes.sum_before(mesh, 1)
     n_draws = np.random.default_rng(seed).multinomial(round(totals.sum()), totals / totals.sum())[
-        int(own)
+        own
     ]
     return np.random.default_rng([*seed, own + 1]).multinomial(
         n_draws, counts / (counts.sum() or 1)

@@ -1,1 +1,1 @@
-"""The optimum: one preconditioned quasi-Newton solver for every kind of storage."""
+"""`fit`: from checked rows to a proved optimum. docs/architecture.md follows it through."""

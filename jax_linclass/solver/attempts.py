@@ -6,9 +6,9 @@ import numpy as np
 
 from jax_linclass.solver.plan import Plan
 from jax_linclass.solver.result import Status
-from jax_linclass.solver.solve import Solution
+from jax_linclass.solver.solve import Request, Solution
 
-HASTY_ITER = 150
+HASTY_ITER, UNHURRIED_ITER = 150, 1200
 
 
 class Attempt(NamedTuple):
@@ -16,26 +16,40 @@ class Attempt(NamedTuple):
     dtype: np.dtype
     patient: bool
 
-
-def most_steps(attempt: Attempt, careful: Attempt) -> float:
-    """A plan gives way early if better curvature can be had, and late if only precision can."""
-    if attempt.plan == careful.plan:
-        return np.inf
-    alike = attempt.plan.kind == careful.plan.kind != "full"
-    return HASTY_ITER * (8 if alike and attempt.plan.sample_rows is None else 1)
+    def applied(self, request: Request, max_iter: float) -> Request:
+        limits = request.limits._replace(max_iter=np.int32(max_iter), patient=np.bool(self.patient))  # type: ignore[arg-type]
+        return request._replace(plan=self.plan, limits=limits)
 
 
-def next_attempt(
-    last: Attempt, solution: Solution, dropped: bool, precise: Attempt, careful: Attempt
-) -> Attempt | None:
-    """`dropped` is whether the last attempt led to the discovery of redundant columns."""
-    if solution.status == Status.INVALID_INPUT:  # it may only be too large for float32
-        return None if last.dtype == precise.dtype else precise._replace(patient=False)
-    if not solution.stopped_short:
-        return None
-    if dropped:
-        return last
-    if last == careful:
-        return None
-    curable = last.dtype != precise.dtype or not solution.proof.singular
-    return precise if solution.status == Status.STALLED and curable and last != precise else careful
+class Ladder(NamedTuple):
+    """The attempts that may follow the first."""
+
+    precise: Attempt
+    careful: Attempt
+
+    def most_steps(self, attempt: Attempt) -> float:
+        """A plan gives way early to better curvature, and late to a better proof alone."""
+        if attempt.plan == self.careful.plan:
+            return np.inf
+        kind = attempt.plan.curvature
+        return (
+            UNHURRIED_ITER
+            if kind == self.careful.plan.curvature and not kind.complete
+            else HASTY_ITER
+        )
+
+    def next_attempt(
+        self, last: Attempt, solution: Solution, dropped: bool, spent: bool
+    ) -> Attempt | None:
+        """`dropped` is whether `last` led to finding redundant columns, and `spent` whether the
+        user's limit on steps has been reached."""
+        precise, careful = self
+        if solution.status == Status.INVALID_INPUT:  # it may only be too large for float32
+            return None if last.dtype == precise.dtype else precise._replace(patient=False)
+        if solution.stopped_short and dropped:
+            return last
+        if not solution.stopped_short or spent or last == careful:
+            return None
+        curable = last.dtype != precise.dtype or not solution.proof.singular
+        stalled = solution.status == Status.STALLED
+        return precise if stalled and curable and last != precise else careful

@@ -1,25 +1,25 @@
 """`fit`: the optimum, with no solver to choose and nothing to scale first."""
 
 from collections.abc import Callable
-from typing import Any
 
 from jax.sharding import Mesh
 
 from jax_linclass.core.model import Params
-from jax_linclass.data.checks import Batch
-from jax_linclass.data.explicit import on_any_mesh
-from jax_linclass.solver.fitter import DEFAULT_MAX_ITER, DEFAULT_TOL, open_fitter
+from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
+from jax_linclass.runtime.explicit import on_any_mesh
+from jax_linclass.solver.optimum import WarmStart, optimum, proved
 from jax_linclass.solver.result import Fit
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, open_task
 
 
 @on_any_mesh
 def fit(
-    x: Any,
-    y: Any = None,
-    l2: Any = 0.0,
-    l1: Any = 0.0,
-    sample_weight: Any = None,
-    offset: Any = None,
+    x: Features | Source,
+    y: Numbers | None = None,
+    l2: Numbers = 0.0,
+    l1: Numbers = 0.0,
+    sample_weight: Numbers | None = None,
+    offset: Numbers | None = None,
     n_classes: int | None = None,
     *,
     bias: bool = True,
@@ -64,6 +64,5 @@ def fit(
         progress(int(step.n_iter), float(step.objective), float(step.gap))
 
     batch = Batch(x, y, sample_weight, offset)
-    settings: dict[str, Any] = {"tol": tol, "max_iter": max_iter, "report": progress and report}
-    fitter = open_fitter(batch, n_classes, (l2, l1, init), bias=bias, mesh=mesh, **settings)
-    return fitter.fit(l2, l1, init)
+    task = open_task(batch, n_classes, (l2, l1, init), bias, tol, max_iter, mesh)
+    return proved(task, optimum(task, l2, l1, WarmStart(init), report=progress and report))

@@ -1,29 +1,37 @@
 """Weighted Gram matrices of the scaled columns and a column of ones, whole or from a sample."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jax_linclass.data.rows import Block, dense_rows, each, fold, times_rows
-from jax_linclass.data.sparse import SparseMatrix
+from jax_linclass.core.arrays import namespace
+from jax_linclass.inputs.batch import Matrix
+from jax_linclass.rows.block import Block, Stack, times_rows
+from jax_linclass.rows.sparse import Sparse
+from jax_linclass.runtime.arrays import appended, eps_of, materialised, on_host
+from jax_linclass.runtime.control import each, fold
+from jax_linclass.solver.problem import PerRow, Scale
+from jax_linclass.solver.tails import derivatives
 
-Scale = Float[Array, " d+1"]
+T = TypeVar("T")
 Design = Float[Array, "m d+1"]
 
 PIECE_ENTRIES = 2**22  # the most of a sparse matrix or of a product that is held densely at once
+FEWEST_PIECE_ROWS = 256
 
 
-def design(x: Any, scale: Scale) -> Design:
-    return jnp.concatenate([x * (1 / scale[:-1]), jnp.ones((len(x), 1), scale.dtype)], axis=1)
+def design(x: Float[Array, "m d"], scale: Scale) -> Design:
+    return appended(x * (1 / scale[:-1]), 1)
 
 
 def gram(rows: Design, h: Float[Array, " m"]) -> Float[Array, "d+1 d+1"]:
     """sum_i h_i x_i x_i'."""
-    return jax.lax.optimization_barrier(rows.T * h) @ rows  # the faster kernel needs this layout
+    if on_host(rows) and h.min() >= 0:  # BLAS has a symmetric product, at half the cost
+        weighted = rows * np.sqrt(h)[:, None]
+        return weighted.T @ weighted
+    return materialised(rows.T * h) @ rows  # XLA's faster kernel needs this layout
 
 
 def grams(rows: Design, h: Float[Array, "J m"], lanes: bool = False) -> Float[Array, "J d+1 d+1"]:
@@ -37,6 +45,13 @@ def grams(rows: Design, h: Float[Array, "J m"], lanes: bool = False) -> Float[Ar
     return each(lambda line: gram(rows, line), h)
 
 
+def row_hessians(z: PerRow) -> Float[Array, "k k rows"]:
+    """Each row's second derivative in its logits."""
+    row, xp = derivatives(z), namespace(z)
+    own = xp.eye(len(z), dtype=bool)[..., None]
+    return xp.where(own, row.curvature(), -row.p[:, None] * row.p)
+
+
 def kronecker_gram(
     rows: Design, h: Float[Array, "k k m"], lanes: bool = False
 ) -> Float[Array, "k*(d+1) k*(d+1)"]:
@@ -44,64 +59,56 @@ def kronecker_gram(
     k, order = len(h), rows.shape[1]
     if k == 1:
         return grams(rows, h[0], lanes)[0]
-    pairs = np.tril_indices(k)
+    pairs = np.nonzero(np.tri(k))
     place = np.zeros((k, k), np.int32)
     place[pairs] = place[pairs[::-1]] = np.arange(len(pairs[0]))
     return grams(rows, h[pairs], lanes)[place].transpose(0, 2, 1, 3).reshape(k * order, k * order)
 
 
 def over_rows(
-    product: Callable, x: Any, scale: Scale, h: Float[Array, "*J rows"], copies: int = 1
-) -> Any:
+    product: Callable[..., T], x: Matrix, scale: Scale, h: Float[Array, "*J rows"], copies: int = 1
+) -> T:
     """`product(design, h)` for a block's x, a few rows at a time if it is sparse or if `product`
     makes many `copies` of it."""
-    n, is_sparse = h.shape[-1], isinstance(x, SparseMatrix)
-    size = min(n, max(PIECE_ENTRIES // (copies * len(scale)), 256))
-    if not is_sparse and (copies == 1 or size == n):
+    xp, n = namespace(h), h.shape[-1]
+    size = min(n, max(PIECE_ENTRIES // (copies * len(scale)), FEWEST_PIECE_ROWS))
+    if not isinstance(x, Sparse) and (copies == 1 or size == n):
         return product(design(x, scale), h)
 
-    def piece(rows: Int[Array, " size"]) -> Any:
-        values = x.dense_rows(rows) if is_sparse else x.at[rows].get(mode="clip")
-        return product(design(values, scale), h.at[..., rows].get(mode="fill", fill_value=0))
+    def piece(rows: Int[Array, " size"]) -> T:
+        within = xp.minimum(rows, n - 1)
+        values = x.dense_rows(rows) if isinstance(x, Sparse) else x[within]
+        return product(design(values, scale), h[..., within] * (rows < n))
 
-    return fold(piece, jnp.arange(-(-n // size) * size).reshape(-1, size))
+    return fold(piece, xp.arange(-(-n // size) * size).reshape(-1, size))
 
 
 def row_lengths(block: Block, scale: Scale) -> Float[Array, " rows"]:
-    if block.note is not None:
-        return block.note
-    if isinstance(block.x, SparseMatrix):
-        return 1 + times_rows(1 / scale[None, :-1], abs(block.x))[0]
-    return 1 + (abs(block.x) * (1 / scale[:-1])).sum(axis=1)  # a product would copy x first
+    """A rare dummy column has a small scale, so its rows are long, and samples include them."""
+    if block.length is not None:
+        return block.length
+    return 1 + times_rows(1 / scale[None, :-1], abs(block.x))[0]
 
 
-def spread_sample(blocks: Block, scale: Scale, size: int) -> Block:
-    """Distinct rows with their own weights, drawn by size so that rare columns are among them."""
-    score = (each(lambda block: row_lengths(block, scale), blocks) * blocks.weight).ravel()
-    places, factor = _draw(score, size)
-    rest = jax.tree.map(
-        lambda a: a.reshape(-1, *a.shape[2:])[places], blocks._replace(x=None, note=None)
-    )
-    fresh = (factor > 0) & (places != jnp.append(-1, places[:-1]))
-    return rest._replace(x=dense_rows(blocks.x, places), weight=jnp.where(fresh, rest.weight, 0))
+def spread_sample(stack: Stack, scale: Scale, size: int) -> Block:
+    """Distinct rows with their own weights."""
+    places, factor = draw(stack.map(lambda block: row_lengths(block, scale) * block.weight), size)
+    block, xp = stack.take(places), namespace(factor)
+    fresh = (factor > 0) & (places != xp.append(-1, places[:-1]))
+    return block._replace(weight=xp.where(fresh, block.weight, 0))
 
 
-def sample(
-    blocks: Block, scale: Scale, score: Float[Array, " n"], size: int
-) -> tuple[Design, Int[Array, " size"], Float[Array, " size"]]:
-    """Distinct rows with chances in proportion to `score`: the rows, their places, 1 / chance."""
-    places, factor = _draw(score, size)
-    return design(dense_rows(blocks.x, places), scale), jnp.minimum(places, len(score) - 1), factor
+def draw(score: Float[Array, " n"], size: int) -> tuple[Int[Array, " size"], Float[Array, " size"]]:
+    """Places with chances in proportion to `score`, and 1 / chance, which is 0 for a blank.
 
-
-def _draw(score: Float[Array, " n"], size: int) -> tuple[Int[Array, " size"], Array]:
-    """The draw is systematic, so it needs no key and the same data always gives the same fit."""
-    score = score / (score.sum() + jnp.finfo(score.dtype).tiny)
+    This is Madow's systematic sampling, so it needs no key and the same data gives the same fit.
+    """
+    xp = namespace(score)
+    score = score / (score.sum() + float(np.finfo(score.dtype).tiny))
     certain = score * size >= 1
-    rest = jnp.where(certain, 0, score).sum() + jnp.finfo(score.dtype).eps
-    chance = jnp.where(certain, 1, jnp.minimum(score * (size - certain.sum()) / rest, 1))
-    reached = jnp.cumsum(chance)
-    places = jnp.searchsorted(reached, jnp.arange(size, dtype=score.dtype) + 0.5)
-    chance = chance.at[places].get(mode="fill", fill_value=0)
+    rest, n_rest = (score * ~certain).sum() + eps_of(score), size - certain.sum(dtype=score.dtype)
+    chance = xp.where(certain, 1, xp.minimum(score * (n_rest / rest), 1))
+    places = xp.searchsorted(xp.cumsum(chance), xp.arange(size, dtype=score.dtype) + 0.5)
+    chance = appended(chance, 0)[places]
     # A row with no chance can be hit only through rounding in the running sum.
-    return places, jnp.where(chance > 0, 1 / chance, 0)
+    return places, xp.where(chance > 0, 1 / chance, 0)

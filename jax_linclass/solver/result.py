@@ -6,7 +6,7 @@ from typing import NamedTuple
 from jaxtyping import Array, Bool, Float, Int
 
 from jax_linclass.core.model import Params
-from jax_linclass.data.frames import describe_column
+from jax_linclass.inputs.frames import describe_column
 
 
 class Status(IntEnum):

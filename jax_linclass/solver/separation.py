@@ -1,20 +1,20 @@
 """Finding a direction along which no row gets worse and some get better: then no optimum exists."""
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool
 
 from jax_linclass.core import losses
+from jax_linclass.core.arrays import namespace
 from jax_linclass.core.losses import Scalar
-from jax_linclass.data.rows import Block, Rows
-from jax_linclass.data.tracing import when, while_loop
+from jax_linclass.rows.block import Block, Rows
+from jax_linclass.runtime.arrays import eps_of
+from jax_linclass.runtime.control import Flag, choose, when, while_loop
 from jax_linclass.solver.conjugate_gradient import solve_hessian
-from jax_linclass.solver.curvature import measure
-from jax_linclass.solver.preconditioner import invert
+from jax_linclass.solver.coordinates import ABSENT_BIAS
 from jax_linclass.solver.problem import (
-    ABSENT_BIAS,
     Logits,
     PerRow,
     Problem,
@@ -38,19 +38,20 @@ def separating_direction(rows: Rows, problem: Problem, theta: Theta) -> Theta:
 
     The solver has already run off along any such direction. So theta is projected on those that
     keep each row's remaining rivals level with its own class: the null space of a Hessian H in
-    which all rivals weigh alike, by v -= solve(H + a little, H v). The classes that v then lifts
+    which all rivals weigh alike, by v = v - solve(H + a little, H v). The classes that v then lifts
     highest are rivals too in the next round.
     """
+    xp = namespace(theta)
     problem = problem._replace(free=problem.free & problem.unpenalised)
-    little = jnp.finfo(theta.dtype).eps ** 0.4
+    little = eps_of(theta) ** 0.4
 
     def project(search: _Search) -> _Search:
         v = search.v
         sharp, blurred = (
             Partial(_rival_logits, theta, v, search.worst, problem.prior, others)
-            for others in (ABSENT_BIAS, jnp.log(little))
+            for others in (ABSENT_BIAS, math.log(little))
         )
-        preconditioner = invert(measure(rows, problem, blurred), problem)
+        preconditioner = problem.plan.curvature.measure(rows, problem, blurred).inverse(problem)
         product = hessian_times(rows, problem, sharp, v)
         v -= solve_hessian(rows, problem, blurred, preconditioner, product, 1e-3, 100)[0]
         return judged(v, search)
@@ -59,14 +60,16 @@ def separating_direction(rows: Rows, problem: Problem, theta: Theta) -> Theta:
         worst, best = rows.reduce(_block_margins, Partial(change_in_logits, v), problem, op="max")
         close = (best > 1) & (worst < 10 * little)
         direction = when(close, lambda: _verified(rows, problem, v), last.direction)
-        idle = jnp.where(close & (worst >= last.worst / 2), last.idle + 1, 0)
+        idle = choose(close & (worst >= last.worst / 2), last.idle + 1, 0)
         going = (best > 1) & ~direction.any() & (idle < 3) & (last.n_rounds < MAX_PROJECTIONS)
         return _Search(v, direction, worst, going, idle, last.n_rounds + 1)
 
-    none, zero = jnp.zeros_like(theta), jnp.zeros((), jnp.int32)
+    none, zero = xp.zeros_like(theta), xp.int32(0)
     # Separation drives some row's logits far apart, which one pass can rule out.
     _, spread = rows.reduce(_block_margins, logits_at(theta), problem, op="max")
-    start = _Search(jnp.where(problem.free, theta, 0), none, 0 * spread + jnp.inf, True, zero, zero)
+    start = _Search(
+        xp.where(problem.free, theta, 0), none, 0 * spread + xp.inf, spread > 0, zero, zero
+    )
     start = judged(start.v, start)
     start = start._replace(going=start.going & (spread > RULED_OUT))
     return while_loop(lambda search: search.going, project, start).direction
@@ -76,7 +79,7 @@ class _Search(NamedTuple):
     v: Theta
     direction: Theta  # zeros until one is verified
     worst: Scalar  # the most by which v lowers a margin
-    going: Any
+    going: Flag
     idle: Array  # projections in a row that have gained nothing
     n_rounds: Array
 
@@ -87,21 +90,25 @@ def _verified(rows: Rows, problem: Problem, v: Theta) -> Theta:
     Each row is judged by the size of its own terms. By any common measure, one huge cell would
     make the losses of all other rows look like rounding.
     """
-    size, eps = jnp.abs(v) * problem.scale, jnp.finfo(v.dtype).eps
+    xp = namespace(v)
+    size, eps = abs(v) * problem.scale, eps_of(v)
 
     def attempt(state: tuple) -> tuple:
-        cleaned = jnp.where(size > eps ** jnp.array(NEGLIGIBLE_POWERS)[state[1]] * size.max(), v, 0)
+        cleaned = xp.where(
+            size > (eps ** xp.asarray(NEGLIGIBLE_POWERS, v.dtype))[state[1]] * size.max(), v, 0
+        )
         worst, best = rows.reduce(_block_relative_margins, cleaned, problem, op="max")
         separates = (worst <= eps**ROUNDING_POWER) & (best > 100 * eps**ROUNDING_POWER)
-        return jnp.where(separates, cleaned, 0), state[1] - 1
+        return xp.where(separates, cleaned, 0), state[1] - 1
 
-    start = jnp.zeros_like(v), jnp.array(len(NEGLIGIBLE_POWERS) - 1)
+    start = xp.zeros_like(v), xp.int32(len(NEGLIGIBLE_POWERS) - 1)
     return while_loop(lambda state: ~state[0].any() & (state[1] >= 0), attempt, start)[0]
 
 
 def _block_relative_margins(block: Block, v: Theta, problem: Problem) -> tuple[Scalar, Scalar]:
-    terms = change_in_logits(jnp.abs(v).max(axis=0, keepdims=True), block._replace(x=abs(block.x)))
-    relative = change_in_logits(v, block) / jnp.where(terms > 0, terms, 1)
+    xp = namespace(v)
+    terms = change_in_logits(abs(v).max(axis=0, keepdims=True), block._replace(x=abs(block.x)))
+    relative = change_in_logits(v, block) / xp.where(terms > 0, terms, 1)
     return _block_margins(block, lambda _: relative, problem)
 
 
@@ -109,16 +116,17 @@ def _rival_logits(
     theta: Theta, v: Theta, worst: Scalar, prior: Array, others: Scalar, block: Block
 ) -> PerRow:
     """0 for each row's own class and its rivals, and `others` for the classes ruled out."""
+    xp = namespace(theta)
     z = block_logits(theta, block)
     own = _own_classes(block, z)
 
     def above_own(z: PerRow) -> Array:
         z = losses.class_logits(z)
-        return z - jnp.where(own, z, jnp.inf).min(axis=0)
+        return z - xp.where(own, z, xp.inf).min(axis=0)
 
     lift = above_own(change_in_logits(v, block))
-    rival = (above_own(z) > -RULED_OUT) | (jnp.abs(lift) < LEVEL) | (lift > worst / 2)
-    logits = jnp.where(prior[:, None] > 0, jnp.where(rival, 0, others), ABSENT_BIAS).astype(z.dtype)
+    rival = (above_own(z) > -RULED_OUT) | (abs(lift) < LEVEL) | (lift > worst / 2)
+    logits = xp.where(prior[:, None] > 0, xp.where(rival, 0, others), ABSENT_BIAS).astype(z.dtype)
     return logits[1:] - logits[:1] if len(z) == 1 else logits
 
 
@@ -128,8 +136,9 @@ def _own_classes(block: Block, z: PerRow) -> Bool[Array, "K rows"]:
 
 def _block_margins(block: Block, logits: Logits, problem: Problem) -> tuple[Scalar, Scalar]:
     """How far any row's own class lies below its top logit, and how far any class does."""
+    xp = namespace(block.weight)
     z = logits(block)
     own, z, present = _own_classes(block, z), losses.class_logits(z), problem.prior[:, None] > 0
-    below = jnp.where(present, z, -jnp.inf).max(axis=0) - z
-    below = jnp.where(present & (block.weight > 0), below, 0)
-    return jnp.where(own, below, 0).max(), below.max()
+    below = xp.where(present, z, -xp.inf).max(axis=0) - z
+    below = xp.where(present & (block.weight > 0), below, 0)
+    return xp.where(own, below, 0).max(), below.max()

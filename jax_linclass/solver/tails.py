@@ -5,33 +5,56 @@ entries of each derivative add up to zero over the classes, so the certain class
 from the others, which are small and keep their digits.
 """
 
-import jax.numpy as jnp
+from typing import NamedTuple
+
+from jaxtyping import Array, Bool
 
 from jax_linclass.core import losses
+from jax_linclass.core.arrays import namespace
 from jax_linclass.core.losses import PerLogit
 
 DOMINANT = 0.75  # no two classes can both be this likely
 
 
-def residual(z: PerLogit, t: PerLogit) -> PerLogit:
-    if len(z) == 1:  # swapping the two classes turns the sign
-        sign = jnp.where(z > 0, -1, 1).astype(z.dtype)
-        return sign * losses.residual(sign * z, jnp.where(z > 0, 1 - t, t))
-    return _balanced(z, losses.residual(z, t))
+class Logistic(NamedTuple):
+    """The two classes are swapped where need be, so that `p` is that of the less likely one."""
+
+    p: PerLogit
+    swapped: PerLogit  # 1 or 0
+
+    def residual(self, t: PerLogit) -> PerLogit:
+        sign = 1 - 2 * self.swapped
+        return sign * losses.residual(self.p, self.swapped + sign * t)
+
+    def curvature(self) -> PerLogit:
+        return losses.curvature(self.p)
+
+    def curvature_times(self, v: PerLogit) -> PerLogit:
+        return losses.curvature_times(self.p, v)
 
 
-def curvature(z: PerLogit) -> PerLogit:
+class Softmax(NamedTuple):
+    p: PerLogit
+    dominant: Bool[Array, "k *n"]
+
+    def residual(self, t: PerLogit) -> PerLogit:
+        return self._balanced(losses.residual(self.p, t))
+
+    def curvature(self) -> PerLogit:
+        of_dominant = -self.p * self._balanced(self.p)
+        return namespace(self.p).where(self.dominant, of_dominant, losses.curvature(self.p))
+
+    def curvature_times(self, v: PerLogit) -> PerLogit:
+        return self._balanced(losses.curvature_times(self.p, v))
+
+    def _balanced(self, values: PerLogit) -> PerLogit:
+        others = values * ~self.dominant
+        return others - self.dominant * others.sum(axis=0)
+
+
+def derivatives(z: PerLogit) -> Logistic | Softmax:
     if len(z) == 1:
-        return losses.curvature(z)
+        swapped = (z > 0).astype(z.dtype)
+        return Logistic(losses.probability(z * (1 - 2 * swapped)), swapped)
     p = losses.probability(z)
-    return jnp.where(p > DOMINANT, -p * _balanced(z, p), losses.curvature(z))
-
-
-def curvature_times(z: PerLogit, v: PerLogit) -> PerLogit:
-    product = losses.curvature_times(z, v)
-    return product if len(z) == 1 else _balanced(z, product)
-
-
-def _balanced(z: PerLogit, values: PerLogit) -> PerLogit:
-    dominant = losses.probability(z) > DOMINANT
-    return jnp.where(dominant, -jnp.where(dominant, 0, values).sum(axis=0), values)
+    return Softmax(p, p > DOMINANT)

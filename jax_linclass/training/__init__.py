@@ -1,1 +1,1 @@
-"""The core's descent on checked input: resident, sharded or streamed, with checkpoints."""
+"""Epochs of the core's step on checked input: resident, sharded or streamed, with checkpoints."""

@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,10 @@ import optax
 from jaxtyping import Array
 from scipy import sparse
 
-from jax_linclass.core import descent
-from jax_linclass.core.descent import TrainState
 from jax_linclass.core.model import Params
-from jax_linclass.data.atomic import replacing
+from jax_linclass.core.step import TrainState, train_step, widened
+from jax_linclass.inputs.batch import Matrix
+from jax_linclass.output.atomic import replacing
 
 FORMAT_VERSION = 2
 SIGNATURE_TOLERANCE = 1e-4  # since another machine may resume the run
@@ -31,7 +31,7 @@ class Progress(NamedTuple):
     signatures: list[float]
 
 
-def fingerprint(values: Iterable[Any]) -> int:
+def fingerprint(values: Iterable[object]) -> int:
     """A checksum of the arrays that decide a run."""
     checksum = 0
     for leaf in (leaf for value in values for leaf in jax.tree.leaves(value)):
@@ -40,7 +40,7 @@ def fingerprint(values: Iterable[Any]) -> int:
     return checksum
 
 
-def made_up(like: Params, seed: Any) -> Params:
+def made_up(like: Params, seed: Array | int) -> Params:
     """Values between 1/2 and 3/2, the same on any machine."""
 
     def values(part: Array) -> Array:
@@ -52,29 +52,41 @@ def made_up(like: Params, seed: Any) -> Params:
 
 @partial(jax.jit, static_argnames="optimizer")
 def rehearse(
-    state: TrainState, last_step: Any, optimizer: optax.GradientTransformation
+    state: TrainState, last_step: int, optimizer: optax.GradientTransformation
 ) -> tuple[TrainState, Array]:
     """An optimiser cannot be saved, so it is known by how far it moves on made-up gradients.
 
     Returns the state at `last_step`, and a signature of the steps up to there.
     """
-    zeros = jax.tree.map(jnp.zeros_like, state.params)
+    zeros, calls = jax.tree.map(jnp.zeros_like, state.params), []
+
+    def update(*args: object, **keywords: object) -> tuple:
+        calls.append(optax.with_extra_args_support(optimizer).update(*args, **keywords))
+        return calls[-1]
 
     def step(carry: tuple) -> tuple:
         state, signature = carry
-        params, gradient = made_up(zeros, 0), made_up(descent.widened(zeros), state.step)
-
-        def objective(point: Params) -> Any:
-            moves = (descent.widened(point)[i] - params[i] for i in range(2))
-            return 1 + sum(jnp.sum(move * (g + move / 2)) for move, g in zip(moves, gradient))
-
-        moved, _, updates = descent.update(
-            state._replace(params=params), objective, gradient, optimizer
-        )
-        size = sum(jnp.mean(jnp.abs(part) + part / 2, dtype=jnp.float32) for part in updates)
+        state = state._replace(params=made_up(zeros, 0))
+        watched = optax.GradientTransformationExtraArgs(optimizer.init, update)
+        moved = bowl_step(state, made_up(widened(zeros), state.step), watched)
+        size = sum(jnp.mean(abs(part) + part / 2, dtype=jnp.float32) for part in calls[-1][0])
         return moved, signature + size * (1 + state.step % 7)
 
     return jax.lax.while_loop(lambda c: c[0].step < last_step, step, (state, jnp.float32(0)))
+
+
+def bowl_step(
+    state: TrainState, slope: Params, optimizer: optax.GradientTransformation, bowed: bool = True
+) -> TrainState:
+    """A step on an objective with this slope, which is a bowl or else the parameters' sum."""
+
+    def height(point: Params, x: None, y: None) -> Array:
+        if not bowed:
+            return point.w.sum() + point.b.sum()
+        w, b = (jnp.sum((p - q) * (g + (p - q) / 2)) for p, q, g in zip(point, state.params, slope))
+        return 1 + w + b
+
+    return train_step(state, None, None, optimizer, False, lambda *_: slope, height)[0]  # type: ignore[arg-type]
 
 
 def save(path: str | os.PathLike, run: int, progress: Progress) -> None:
@@ -122,17 +134,17 @@ def _foreign(path: str | os.PathLike, difference: str) -> ValueError:
     )
 
 
-def _is_key(leaf: Any) -> bool:
+def _is_key(leaf: Matrix) -> bool:
     return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _plain(leaf: Any) -> np.ndarray:
+def _plain(leaf: Matrix) -> np.ndarray:
     """NumPy's files know no random keys, and keep types such as bfloat16 as bare bytes."""
     values = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
     return values if values.dtype.isbuiltin != 2 else values.view(f"V{values.dtype.itemsize}")
 
 
-def _restored(values: np.ndarray, like: Any) -> Array:
+def _restored(values: np.ndarray, like: Matrix) -> Array:
     if _is_key(like):
         return jax.random.wrap_key_data(jnp.asarray(values), impl=jax.random.key_impl(like))
     return jnp.asarray(values.view(like.dtype) if values.dtype.kind == "V" else values)

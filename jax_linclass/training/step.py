@@ -1,74 +1,93 @@
 """`train_step` on checked input."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import optax
+from jaxtyping import Array, ArrayLike
 
-from jax_linclass.core import descent, gradients
-from jax_linclass.core.descent import Metrics, TrainState
+from jax_linclass.core import step as core
 from jax_linclass.core.model import Params
-from jax_linclass.data import checked, checks
-from jax_linclass.data.explicit import on_any_mesh
-from jax_linclass.data.frames import column_names
-from jax_linclass.data.tracing import has_tracer
+from jax_linclass.core.step import Metrics, TrainState
+from jax_linclass.functions import checked, guarded
+from jax_linclass.inputs import checks
+from jax_linclass.inputs.batch import Features, Matrix, Numbers
+from jax_linclass.inputs.frames import column_names
+from jax_linclass.runtime.tracing import has_tracer
 
 PRECISIONS = ("highest", "tensorfloat32", "bfloat16")
 
 
-@on_any_mesh
+class Method(NamedTuple):
+    """All that a compiled step depends on, apart from array shapes."""
+
+    optimizer: optax.GradientTransformation
+    verify: bool
+    grad_fn: Callable[..., Params]
+    precision: str
+    kind: str | None
+
+    def step(
+        self, state: TrainState, x: Matrix, y: Array, options: dict, over: Callable = lambda fn: fn
+    ) -> tuple[TrainState, Metrics]:
+        """`over` may spread a function of the rows over devices.
+
+        The gradient that is checked is the one that is applied, so then both are at full precision.
+        """
+        grad_fn, *others = guarded.with_options(
+            checked.unchecked(self.grad_fn), self.keywords(options)
+        )
+        with jax.default_matmul_precision("highest" if self.verify else self.precision):
+            functions = map(over, (grad_fn, *others))
+            return core.train_step(state, x, y, self.optimizer, self.verify, *functions)
+
+    def keywords(self, options: dict) -> dict:
+        return options if self.kind is None else options | {"kind": self.kind}
+
+
+_compiled_step = jax.jit(Method.step, static_argnums=0)
+
+
+@partial(checked.shown_as, core.train_step)
 def train_step(
     state: TrainState,
-    x: Any,
-    y: Any,
+    x: Features,
+    y: Numbers,
     optimizer: optax.GradientTransformation,
     verify: bool = True,
     *,
-    sample_weight: Any = None,
-    grad_fn: Callable[..., Params] = gradients.grad,
+    sample_weight: Numbers | None = None,
+    grad_fn: Callable[..., Params] = checked.grad,
     precision: str = "highest",
-    **options: Any,
+    l2: Numbers | None = None,
+    kind: str | None = None,
+    total_weight: ArrayLike | None = None,
 ) -> tuple[TrainState, Metrics]:
-    """One step along the hand-derived gradient, in the parameters' precision, or at least float32.
-
-    Args:
-        x, y, sample_weight: (n, d), (n,) or (n, K), and (n,), as for `loss`.
-        optimizer: any optax transformation. Make it once: each new one compiles anew.
-        verify: whether to report the gradient's error against `jax.grad`.
-        grad_fn: a gradient of your own, called as `grad_fn(params, x, y, **options)`.
-        precision: of matrix products on an accelerator: "highest", "tensorfloat32" or "bfloat16".
-        options: `l2` and `kind`, as for `loss`.
-
-    >>> sgd = optax.sgd(0.5)
-    >>> state = descent.init_state(Params(np.zeros((1, 1)), np.zeros(1)), sgd)
-    >>> state, metrics = train_step(state, [[3.0]], [1], optimizer=sgd)
-    >>> print(state.params.w, metrics.grad_error < 1e-6)
-    [[0.75]] True
-    """
     names, batch = column_names(x), checks.as_batch(x, y, sample_weight)
-    dtype = check_settings(state, batch.x.shape[1], precision, options)
-    if sample_weight is not None:
-        options["sample_weight"] = checked.as_operand(batch.sample_weight, dtype)
-    x, y = checked.as_operand(batch.x, dtype), checked.as_labels(batch.y)
-    moved, metrics = descent.train_step(
-        state, x, y, optimizer, verify, grad_fn, precision, **options
-    )
+    method = Method(optimizer, verify, grad_fn, precision, kind)
+    dtype, options = check_settings(state, batch.x.shape[1], method, l2)
+    weight = checked.as_operand(batch.sample_weight, dtype)
+    options |= checked.given(sample_weight=weight, total_weight=total_weight)
+    rows = checked.as_operand(batch.x, dtype), checked.as_labels(batch.y)
+    moved, metrics = _compiled_step(method, state, *rows, options)
     if not has_tracer(metrics) and not np.isfinite(metrics.loss):
         checked.find_cause(state.params, batch, names)
     return moved, metrics
 
 
-def check_settings(state: TrainState, n_features: int, precision: str, options: dict) -> np.dtype:
-    """Check what a step needs besides its rows, and return the type to compute in."""
+def check_settings(
+    state: TrainState, n_features: int, method: Method, l2: Numbers | None
+) -> tuple[np.dtype, dict]:
+    """Check what a step needs besides its rows. Returns the type to compute in, and any `l2`."""
     if not isinstance(state, TrainState):
         raise ValueError("state must be a TrainState, as init_state(params, optimizer) returns.")
-    if precision not in PRECISIONS:
-        raise ValueError(f"precision must be one of {PRECISIONS}, not {precision!r}.")
-    dtype = jax.dtypes.canonicalize_dtype(checked.as_params(state.params, n_features).w.dtype)
-    dtype = jax.numpy.promote_types(dtype, np.float32)
-    checked.check_options(options, n_features)
-    if "l2" in options:
-        options["l2"] = checks.as_numbers("l2", options["l2"]).astype(dtype)
-    return np.dtype(dtype)
+    if method.precision not in PRECISIONS:
+        raise ValueError(f"precision must be one of {PRECISIONS}, not {method.precision!r}.")
+    dtype = jax.dtypes.canonicalize_dtype(
+        checks.float_dtype(checks.as_params(state.params, n_features).w)
+    )
+    checked.check_options(method.keywords(checked.given(l2=l2)), n_features)
+    return np.dtype(dtype), {} if l2 is None else {"l2": checks.as_numbers("l2", l2).astype(dtype)}

@@ -4,7 +4,6 @@ import itertools
 import os
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,38 +11,40 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
 
-from jax_linclass.core import gradients
-from jax_linclass.core.descent import TrainState
 from jax_linclass.core.model import Params
-from jax_linclass.data import checks, devices
-from jax_linclass.data.checks import Batch
-from jax_linclass.data.dataset import open_dataset
-from jax_linclass.data.explicit import on_any_mesh
-from jax_linclass.data.tracing import has_tracer, is_traced
+from jax_linclass.core.step import TrainState
+from jax_linclass.functions import checked
+from jax_linclass.inputs import checks
+from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
+from jax_linclass.rows.dataset import open_dataset
+from jax_linclass.runtime import meshes
+from jax_linclass.runtime.explicit import on_any_mesh
+from jax_linclass.runtime.tracing import has_tracer, is_traced
 from jax_linclass.training import checkpoint as checkpoints
+from jax_linclass.training.feed import Feed, mean_weight
 from jax_linclass.training.history import MISMATCH, History, check_run, record
-from jax_linclass.training.step import check_settings
-from jax_linclass.training.trainer import Trainer
+from jax_linclass.training.step import Method, check_settings
 
 
 @on_any_mesh
 def train(
     key: PRNGKeyArray,
     state: TrainState,
-    x: Any,
-    y: Any = None,
+    x: Features | Source,
+    y: Numbers | None = None,
     *,
     optimizer: optax.GradientTransformation,
     epochs: int = 10,
     batch_size: int = 256,
-    sample_weight: Any = None,
+    sample_weight: Numbers | None = None,
     verify: bool = True,
-    grad_fn: Callable[..., Params] = gradients.grad,
+    grad_fn: Callable[..., Params] = checked.grad,
     precision: str = "highest",
     mesh: Mesh | None = None,
     checkpoint: str | os.PathLike | None = None,
     progress: Callable[[int, float], None] | None = None,
-    **options: Any,
+    l2: Numbers | None = None,
+    kind: str | None = None,
 ) -> tuple[TrainState, History]:
     """Shuffled minibatch epochs that use every row once each. The last batch may be short.
 
@@ -73,19 +74,14 @@ def train(
     if not isinstance(state, TrainState):
         raise ValueError("state must be a TrainState, as init_state(params, optimizer) returns.")
     batch = Batch(x, y, sample_weight)
-    traced = is_traced(key, state, batch if y is not None else None, options)
+    traced = is_traced(key, state, batch if y is not None else None, l2)
     data = open_dataset(batch, max(np.shape(state.params.b)[-1], 2), mesh, False, traced)
-    dtype = check_settings(state, data.n_features, precision, options)
-    settings = {
-        "optimizer": optimizer,
-        "verify": verify,
-        "grad_fn": grad_fn,
-        "precision": precision,
-    }
-    trainer = Trainer(key, data, dtype, int(batch_size), settings | options)
-    first_loss = trainer.rough_loss(state.params, options)
+    method = Method(optimizer, verify, grad_fn, precision, kind)
+    dtype, options = check_settings(state, data.n_features, method, l2)
+    feed = Feed(key, data, dtype, int(batch_size), method, options, mean_weight(data))
+    first_loss = feed.rough_loss(state.params)
 
-    def judge(state: TrainState, fields: Any) -> History:
+    def judge(state: TrainState, fields: tuple) -> History:
         history = record(*fields, first_loss, state.params)
         if not has_tracer(history):
             if not np.isfinite(history.loss).all():
@@ -94,19 +90,19 @@ def train(
         return history
 
     if not data.streamed and checkpoint is None and progress is None:
-        state, fields = trainer.run(state, trainer.stage(next(data.chunks())), int(epochs))
+        state, fields = feed.run(state, feed.stage(next(data.chunks())), int(epochs))
         return state, judge(state, fields)
     if traced:
         raise ValueError("checkpoint and progress work only outside jit and vmap.")
-    if checkpoint is not None and devices.spans_processes(data.mesh):
+    if checkpoint is not None and meshes.spans_processes(data.mesh):
         checkpoint = f"{checkpoint}.{jax.process_index()}"
 
     log: list[tuple] = []
     if checkpoint is not None:
-        run = checkpoints.fingerprint(trainer.identity(state, options))
-        signatures = [trainer.gradient_signature(state.params, options)]
+        run = checkpoints.fingerprint(feed.identity(state))
+        signatures = [feed.gradient_signature(state.params)]
         rehearsal, (state, log, saved) = state, checkpoints.resume(checkpoint, run, state)
-        if np.ptp(devices.gather(data.mesh, len(log))):
+        if np.ptp(meshes.gather(data.mesh, len(log))):
             state, log = _catch_up(data.mesh, state, log)
         for *_, last_step in log:
             rehearsal, signature = checkpoints.rehearse(rehearsal, int(last_step), optimizer)
@@ -115,13 +111,13 @@ def train(
         if log and log[-1][0] >= epochs:
             raise ValueError(f"{checkpoint} is already past epoch {epochs}. Ask for more epochs.")
     mapped = checks.as_batch(*batch) if data.streamed and y is not None else None
-    with trainer.parts(mapped) as parts:
+    with feed.parts(mapped) as parts:
         for epoch in range(int(log[-1][0]) if log else 0, epochs):
             done = [line for line in log if line[0] == epoch]
             first_step = int(state.step) - sum(-(-int(line[1]) // batch_size) for line in done)
             with closing(parts(first_step)) as coming:
                 for rows in itertools.islice(coming, len(done), None):
-                    state, fields = trainer.run(state, rows, 1)
+                    state, fields = feed.run(state, rows, 1)
                     log.append((epoch, rows.n_rows, *(float(field[0]) for field in fields)))
                     if checkpoint is not None:
                         rehearsal, signature = checkpoints.rehearse(
@@ -141,11 +137,11 @@ def train(
 
 def _catch_up(mesh: Mesh | None, state: TrainState, log: list[tuple]) -> tuple[TrainState, list]:
     """Processes can be killed between their saves. All go on from the one that got furthest."""
-    lengths = devices.gather(mesh, len(log))
+    lengths = meshes.gather(mesh, len(log))
     padded = np.zeros((lengths.max(), 5))
     padded[: len(log)] = np.reshape(log, (-1, 5))
     state, padded = jax.tree.map(
-        lambda a: devices.gather(mesh, a)[lengths.argmax()], (state, padded)
+        lambda a: meshes.gather(mesh, a)[lengths.argmax()], (state, padded)
     )
     return state, [tuple(line) for line in padded]
 

@@ -90,9 +90,7 @@ def test_hand_gradient_owes_nothing_to_autodiff(monkeypatch):
         monkeypatch.setattr(jax, name, None)
     x, y = oracle.draw(3, n=7)
     params = lc.init_params(4, 3)
-    oracle.assert_close(
-        gradients.grad.__wrapped__(params, x, y), oracle.gradient(params, x, y), 1e-6
-    )
+    oracle.assert_close(gradients.grad(params, x, y), oracle.gradient(params, x, y), 1e-6)
 
 
 @pytest.mark.parametrize(("n", "d", "k"), [(9001, 300, 3), (70_001, 40, 1)])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jax_linclass import files
-from jax_linclass.files.values import parse_date, parse_number
+from jax_linclass.tables.values import parse_date, parse_number
 from tests import oracle
 from tests.files.tables import edited, rows, text
 

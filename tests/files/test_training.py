@@ -9,8 +9,9 @@ from scipy import sparse
 from sklearn import metrics
 
 from jax_linclass import files
-from jax_linclass.data import streams
-from jax_linclass.files import columns, spool
+from jax_linclass.features import columns
+from jax_linclass.files import spool
+from jax_linclass.inputs import sources
 from tests import oracle
 from tests.files.tables import edited, rows, text
 
@@ -117,7 +118,7 @@ def test_cross_validation_and_sgd(clean, write):
 def test_a_large_file_is_streamed_to_the_same_model(clean, write, monkeypatch):
     monkeypatch.setattr(columns, "BATCH_CELLS", 200)
     monkeypatch.setattr(spool, "MEMORY_BYTES", 2000)
-    monkeypatch.setattr(streams, "CHUNK_BYTES", 3000)
+    monkeypatch.setattr(sources, "CHUNK_BYTES", 3000)
     trained = files.train(write(text()), "kind")
     assert len(trained.sample.y) < 100
     oracle.assert_close(trained.model.params, clean.model.params, 1e-5)

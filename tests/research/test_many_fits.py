@@ -4,8 +4,8 @@ import pytest
 from scipy import sparse
 
 import jax_linclass as lc
-from jax_linclass.research import lanes
 from jax_linclass.research.folds import make_folds
+from jax_linclass.solver import lanes
 from tests import oracle
 
 KEY = jax.random.key(0)
@@ -67,7 +67,7 @@ def test_folds_are_stratified_or_keep_groups_whole():
 
 
 def test_lanes_fail_alone_and_keep_their_shape(monkeypatch):
-    monkeypatch.setattr(lanes, "CPU_ENTRIES", 60_000)
+    monkeypatch.setattr(lanes, "ENTRIES_PER_LOGIT", 600)
     weights = np.stack([np.arange(200) % 4, Y != 1, Y == 1, 0 * Y, np.arange(200) < 50]).astype(
         float
     )

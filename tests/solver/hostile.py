@@ -83,7 +83,8 @@ def least(problem, *starts):
         rest = problem._make(a[problem.ordinary] if len(a) == N_ROWS else a for a in problem)
         points.append(_descend(rest, zero))
     with np.errstate(all="ignore"):
-        return min(objective(problem, _descend(problem, point)) for point in points)
+        ends = [_descend(problem, point) for point in points]
+        return min(objective(problem, end) + rounding(problem, end) for end in ends)
 
 
 def _descend(problem, params):

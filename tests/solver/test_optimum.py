@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +9,8 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 
 import jax_linclass as lc
-from jax_linclass.solver import fitter
+from jax_linclass.solver.curvature.diagonal import Diagonal
+from jax_linclass.solver.curvature.matrices import Full, PerClass
 from tests import oracle
 
 
@@ -40,13 +39,10 @@ def test_awkward_data_reaches_the_optimum(seed, n_classes, dtype):
 
 
 @pytest.mark.parametrize(
-    ("kind", "n_rotated"), [("full", 0), ("blocks", 0), ("diagonal", 2), ("diagonal", None)]
+    "curvature", [Full(100), PerClass(100, 1), Diagonal(2), Diagonal(4)], ids=str
 )
-def test_every_preconditioner_arrives_with_a_true_gap(kind, n_rotated, monkeypatch):
-    choose = fitter.choose_plan
-    changes = {"kind": kind, "polish": False, "n_groups": int(kind == "blocks"), "sample_rows": 100}
-    changes["n_rotated"] = awkward(0, 3, float)[0].shape[1] if n_rotated is None else n_rotated
-    monkeypatch.setattr(fitter, "choose_plan", lambda *args: replace(choose(*args), **changes))
+def test_every_curvature_arrives_with_a_true_gap(curvature, monkeypatch):
+    oracle.replan(monkeypatch, curvature=curvature, polish=False)
 
     @settings(max_examples=40)
     @given(st.integers(0, 10**6), st.sampled_from([1e-4, 1e-7]))

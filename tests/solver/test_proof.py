@@ -1,7 +1,6 @@
 """HOSTILE_PROBLEMS sets how many problems each case of the property test draws."""
 
 import os
-from dataclasses import replace
 from functools import partial
 
 import jax
@@ -10,7 +9,8 @@ import pytest
 from scipy import sparse
 
 import jax_linclass as lc
-from jax_linclass.solver import fitter, plan
+from jax_linclass.solver.curvature import matrices
+from jax_linclass.solver.curvature.matrices import Full
 from tests import oracle
 from tests.solver import hostile
 
@@ -46,10 +46,6 @@ def traced_outcome(lasso, x, y, l2, l1, weight, offset, max_iter):
 def test_gap_bounds_the_true_distance_at_every_iteration_limit(
     route, n_classes, lasso, monkeypatch
 ):
-    def sampled(*args, choose=fitter.choose_plan):
-        chosen = replace(choose(*args), polish=False, sample_rows=100, proof_rows=80)
-        return chosen if chosen.unpenalised else replace(chosen, exact_columns=2)
-
     def fit(problem, max_iter):
         if route != "traced":
             return outcome(problem, max_iter)
@@ -57,7 +53,10 @@ def test_gap_bounds_the_true_distance_at_every_iteration_limit(
         return result if result.status < lc.Status.SEPARATED else None
 
     if route == "sampled":
-        monkeypatch.setattr(fitter, "choose_plan", sampled)
+        sample = {"curvature": Full(100), "proof_rows": 80, "polish": False}
+        oracle.replan(
+            monkeypatch, exact_columns=lambda plan: 5 if plan.unpenalised else 2, **sample
+        )
     dtype, n_proved = np.float32 if route in ("float32", "traced") else np.float64, 0
     for seed in range(N_PROBLEMS):
         problem = hostile.draw(seed, n_classes, dtype, lasso)
@@ -140,7 +139,7 @@ def test_what_float32_cannot_prove_is_said_or_finished_in_float64():
 
 def test_wide_data_is_proved_or_not_called_converged(monkeypatch):
     """With a small limit on matrices, a few columns are already too many for an exact solve."""
-    monkeypatch.setattr(plan, "MAX_MATRIX_ORDER", 8)
+    monkeypatch.setattr(matrices, "MAX_ORDER", 8)
     x, y = oracle.draw(d=12)
     for l2 in (0.0, np.r_[0, 0, np.ones(10)]):
         result = lc.fit(sparse.csr_array(x), y, l2)
@@ -148,3 +147,10 @@ def test_wide_data_is_proved_or_not_called_converged(monkeypatch):
         assert oracle.objective(result.params, x, y, l2) - least <= result.gap + 1e-15
     with pytest.raises(lc.SeparationError):
         lc.fit(sparse.csr_array(x), x[:, 0] > x[:, 1])
+
+
+def test_an_objective_that_overflows_is_not_converged():
+    x, y = oracle.draw()
+    x[:2, 0], y[:2] = 1.6e38, 1
+    result = jax.jit(lambda x: lc.fit(x, y, 0.1, offset=np.full(200, -3e38)))(x)
+    assert result.status != lc.Status.CONVERGED

@@ -8,7 +8,7 @@ import optax
 import pytest
 
 import jax_linclass as lc
-from jax_linclass.data import streams
+from jax_linclass.inputs import sources
 from jax_linclass.training import checkpoint
 from tests.training.test_train import X, Y, run
 
@@ -17,7 +17,7 @@ ADAM = optax.adam(optax.cosine_decay_schedule(0.1, 12))
 
 @pytest.mark.parametrize("streamed", [False, True])
 def test_a_killed_run_ends_like_an_unbroken_one(streamed, tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "CHUNK_BYTES", 3300)
+    monkeypatch.setattr(sources, "CHUNK_BYTES", 3300)
     data = ([(X, Y)], None) if streamed else (X, Y)
     unbroken, history = run(*data, optimizer=ADAM, checkpoint=tmp_path / "unbroken")
     save, saves = checkpoint.save, []

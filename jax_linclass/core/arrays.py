@@ -1,0 +1,38 @@
+"""Four functions of logits, for JAX's arrays and for NumPy's. Classes run along the first axis."""
+
+from types import ModuleType
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+
+def namespace(values: object) -> ModuleType:
+    """`jax.numpy` or `numpy`. Code that is written against it runs compiled or at once."""
+    return np if isinstance(values, np.ndarray | np.generic | float | int) else jnp
+
+
+def sigmoid(z: Array) -> Array:
+    return jax.nn.sigmoid(z) if namespace(z) is jnp else 1 / (1 + np.exp(-z))
+
+
+def softplus(z: Array) -> Array:
+    """log(1 + exp(z)). JAX's own has the right derivative at 0, and this formula would not."""
+    xp = namespace(z)
+    return jax.nn.softplus(z) if xp is jnp else xp.maximum(z, 0) + xp.log1p(xp.exp(-abs(z)))
+
+
+def softmax(z: Array) -> Array:
+    odds = namespace(z).exp(_below_top(z))
+    return odds / odds.sum(axis=0)
+
+
+def log_softmax(z: Array) -> Array:
+    xp, z = namespace(z), _below_top(z)
+    return z - xp.log(xp.exp(z).sum(axis=0))
+
+
+def _below_top(z: Array) -> Array:
+    """Softmax ignores what all classes share, and now no exponential overflows."""
+    return z - (jax.lax.stop_gradient(z) if namespace(z) is jnp else z).max(axis=0)

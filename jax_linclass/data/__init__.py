@@ -1,1 +1,0 @@
-"""The boundary: checks on input, and the forms in which rows reach a device."""

@@ -1,0 +1,1 @@
+"""The core's functions on any input, under one layer of checking."""

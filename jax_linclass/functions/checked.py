@@ -1,0 +1,186 @@
+"""The public `logits`, `loss`, `grad` and the rest: the core's formulas, for any input.
+
+That is lists, frames, sparse matrices, float64 and single rows. Invalid values give NaN, so the
+input is searched only when a result holds one.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from scipy import sparse
+
+from jax_linclass.core import gradients, model
+from jax_linclass.core.arrays import namespace
+from jax_linclass.core.losses import LOSSES, Scalar
+from jax_linclass.core.model import Params
+from jax_linclass.functions import guarded
+from jax_linclass.inputs import checks
+from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers
+from jax_linclass.inputs.frames import column_names
+from jax_linclass.rows.sparse import from_csr, from_traced_bcoo
+from jax_linclass.runtime.explicit import on_any_mesh
+from jax_linclass.runtime.tracing import has_tracer, is_traced, to_host, widest_float
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable)
+
+
+def shown_as(formula: Callable, wrapper: F) -> F:
+    """The wrapper's keywords, with the formula's name, docstring and source."""
+    signature = inspect.signature(wrapper)
+    wrapper.__qualname__ = formula.__name__  # for the message about a misspelt keyword
+    public = update_wrapper(on_any_mesh(wrapper), formula)
+    public.__signature__, public.__module__ = signature, "jax_linclass"  # type: ignore[attr-defined]
+    return public  # type: ignore[return-value]
+
+
+def _on_rows(formula: Callable[[Params, Matrix], Array]) -> Callable[[Params, Features], Array]:
+    compiled = jax.jit(partial(guarded.on_rows, formula))
+
+    def checked(params: Params, x: Features) -> Array:
+        names, matrix = column_names(x), checks.as_matrix(x)
+        if matrix.ndim not in (1, 2):
+            raise ValueError(f"x must have shape (rows, features), not {matrix.shape}.")
+        return _run(compiled, params, Batch(matrix, None), names, {})
+
+    return shown_as(formula, checked)
+
+
+def _on_batch(formula: Callable[..., T], compiled: Callable[..., T]) -> Callable[..., T]:
+    def checked(
+        params: Params,
+        x: Features,
+        y: Numbers,
+        l2: Numbers | None = 0.0,
+        sample_weight: Numbers | None = None,
+        *,
+        kind: str = "cross_entropy",
+        total_weight: Numbers | None = None,
+    ) -> T:
+        options = given(l2=l2, sample_weight=sample_weight, kind=kind, total_weight=total_weight)
+        return _run_on_batch(compiled, params, x, y, options)
+
+    return shown_as(formula, checked)
+
+
+logits, predict = _on_rows(model.logits), _on_rows(model.predict)
+predict_proba = _on_rows(model.predict_proba)
+loss, grad = _on_batch(gradients.loss, guarded.loss), _on_batch(gradients.grad, guarded.grad)
+
+
+@partial(shown_as, gradients.check_grad)
+def check_grad(
+    params: Params,
+    x: Features,
+    y: Numbers,
+    grad_fn: Callable[..., Params] = grad,
+    *,
+    l2: Numbers | None = None,
+    sample_weight: Numbers | None = None,
+    kind: str | None = None,
+    total_weight: Numbers | None = None,
+) -> Scalar:
+    def check(params: Params, x: Matrix, y: Array, **options: object) -> Scalar:
+        with jax.default_matmul_precision("highest"):
+            return gradients.check_grad(
+                params, x, y, *guarded.with_options(unchecked(grad_fn), options)
+            )
+
+    options = given(l2=l2, sample_weight=sample_weight, kind=kind, total_weight=total_weight)
+    return _run_on_batch(check, params, x, y, options)
+
+
+def given(**options: object) -> dict:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def unchecked(grad_fn: Callable[..., Params]) -> Callable[..., Params]:
+    """For rows that have been checked already."""
+    return guarded.grad if grad_fn is grad else grad_fn
+
+
+def check_options(options: dict, n_features: int) -> None:
+    checks.as_penalty("l2", options.get("l2", 0.0), n_features)
+    if options.get("kind", "cross_entropy") not in LOSSES:
+        raise ValueError(f"kind must be one of {list(LOSSES)}, not {options['kind']!r}.")
+
+
+def as_operand(values: Matrix, dtype: np.dtype) -> Matrix:
+    """What the core can compute with."""
+    if sparse.issparse(values):
+        return from_csr(values, dtype)
+    if checks.is_bcoo(values):
+        return from_traced_bcoo(values, dtype)
+    if values is None or values.dtype == dtype:
+        return values
+    with np.errstate(over="ignore"):
+        return values.astype(dtype)
+
+
+def as_labels(y: Matrix) -> Matrix:
+    """Labels keep their type. JAX would wrap a huge integer round into a valid class."""
+    return y.clip(-1, 2**30) if y.dtype == np.int64 and isinstance(y, np.ndarray) else y
+
+
+def find_cause(params: Params, batch: Batch, names: list[str] | None) -> None:
+    """Raise for whatever is invalid in the input of a result that is not finite."""
+    checks.check_finite("x", batch.x if batch.x.ndim == 2 else batch.x[None], names=names)
+    if batch.y is not None:
+        checks.check_batch(batch, max(len(params.b), 2))
+    if checks.readable(batch.sample_weight):
+        checks.check_some_weight(batch.sample_weight.sum())
+    if not all(np.isfinite(part).all() for part in params):
+        raise ValueError(
+            "params holds NaN or infinity, as a fit that failed or diverged leaves it."
+        )
+
+
+def _run_on_batch(fn: Callable[..., T], params: Params, x: Matrix, y: Matrix, options: dict) -> T:
+    names, x, weight = column_names(x), checks.as_matrix(x), options.get("sample_weight")
+    if x.ndim == 1 and len(x) == len(params[0]):
+        x, y = x[None], checks.as_numbers("y", y)[None]
+        weight = None if weight is None else checks.as_numbers("sample_weight", weight)[None]
+    check_options(options, x.shape[-1] if x.ndim else 0)
+    return _run(fn, params, checks.as_batch(x, y, weight), names, options)
+
+
+def _run(
+    fn: Callable[..., T], params: Params, batch: Batch, names: list[str] | None, options: dict
+) -> T:
+    params = checks.as_params(params, batch.x.shape[-1])
+    dtype = np.promote_types(checks.float_dtype(batch.x), checks.float_dtype(params.w))
+    if is_traced(params, batch, options):
+        dtype = min(dtype, widest_float())
+    widened = dtype > widest_float()
+    precision = jax.config.jax_default_matmul_precision or "highest"  # type: ignore[attr-defined]
+    with (
+        jax.enable_x64(widened or widest_float() == np.float64),
+        jax.default_matmul_precision(precision),
+    ):
+        labels = () if batch.y is None else (as_labels(batch.y),)
+        if "sample_weight" in options:
+            options["sample_weight"] = as_operand(batch.sample_weight, dtype)
+        if "l2" in options:
+            options["l2"] = as_operand(checks.as_numbers("l2", options["l2"]), dtype)
+        operands = Params(*(as_operand(part, dtype) for part in params)), as_operand(batch.x, dtype)
+        result = fn(*operands, *labels, **options)
+        if has_tracer(result):
+            return result
+        if not all(_is_sound(part) for part in jax.tree.leaves(result)):
+            find_cause(params, batch, names)
+            if batch.y is None:
+                raise ValueError(f"x @ w is too large for {dtype}. Rescale x.")
+        return to_host(result) if widened else result
+
+
+def _is_sound(result: Matrix) -> bool:
+    result = (np if checks.readable(result) and result.size < 2**20 else jnp).asarray(result)
+    return bool(
+        (result >= 0 if result.dtype.kind == "i" else namespace(result).isfinite(result)).all()
+    )

@@ -1,0 +1,1 @@
+"""What an optimum says about the data: standard errors, summaries and influence."""

@@ -1,0 +1,154 @@
+"""The exact curvature at an optimum, in float64: the ground of standard errors and influence."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jax.sharding import Mesh
+from scipy import linalg
+
+from jax_linclass.core import losses
+from jax_linclass.inputs.batch import Batch, Matrix
+from jax_linclass.inputs.checks import as_params
+from jax_linclass.rows.block import Block, Rows
+from jax_linclass.rows.dataset import Dataset
+from jax_linclass.rows.weights import Reading
+from jax_linclass.runtime.arrays import FLOAT64
+from jax_linclass.solver import gram
+from jax_linclass.solver.coordinates import ABSENT_BIAS, Coordinates
+from jax_linclass.solver.problem import (
+    Problem,
+    Scale,
+    Theta,
+    block_logits,
+    evaluate,
+    pull_back,
+)
+from jax_linclass.solver.result import ColumnsError, Fit, Status
+from jax_linclass.solver.task import open_task
+
+MAX_PARAMETERS = 8192
+MAX_INFLATION = 1e11  # of a variance by the other columns; beyond it rounding decides
+
+
+class UnidentifiedError(ColumnsError):
+    """Other weights would fit as well. `columns` lists the columns that are involved."""
+
+    def __str__(self) -> str:
+        return (
+            f"The weights of columns [{self._listed()}] are not identified: those columns are "
+            "constant or collinear. Drop the redundant ones, or add an L2 penalty."
+        )
+
+
+class Information(NamedTuple):
+    """Sums over rows, not means, in the solver's shifted columns divided by `problem.scale`."""
+
+    data: Dataset
+    coordinates: Coordinates
+    rows: Rows
+    problem: Problem
+    theta: np.ndarray  # (k, d + 1), not scaled
+    inverse: np.ndarray  # (k (d + 1), k (d + 1)), of the penalised Hessian
+    penalty_slope: np.ndarray  # (k, d + 1), for each unit of weight
+    log_likelihood: float
+    degrees_of_freedom: float
+
+    def score_spread(self, reading: Reading) -> np.ndarray:
+        """The sum of outer products of the draws' gradients, about their mean."""
+        power = 2 if reading.row_is_one_draw else 1
+        fixed = self.theta, self.problem.scale, np.float64(power)
+        products, sums, total = self.rows.reduce(_block_scores, *fixed, grain="block")
+        pull = self.penalty_slope.ravel()  # minus the mean gradient
+        cross = np.outer((sums / self.problem.scale).ravel(), pull)
+        return products + cross + cross.T + total * np.outer(pull, pull)
+
+
+def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
+    if not isinstance(result, Fit) or np.ndim(result.status):
+        raise ValueError("result must be one Fit, as fit returns it.")
+    k = len(result.params.b)
+    task = open_task(batch, max(k, 2), result, bool(result.bias), mesh=mesh)
+    if task.data.traced:
+        raise ValueError("Standard errors and influence work only outside jit, vmap and grad.")
+    if result.status != Status.CONVERGED:
+        raise ValueError(f"This fit is not at an optimum. {Status(int(result.status)).message}")
+    params = as_params(result.params, task.data.n_features)
+    if params.w.size + k > MAX_PARAMETERS:
+        raise ValueError(
+            f"The model has {params.w.size + k:,} parameters, and the exact Hessian is limited to "
+            f"{MAX_PARAMETERS:,}. Use bootstrap, or differentiate through fit."
+        )
+    request = task.request(*task.penalties(result.l2, result.l1), params, FLOAT64)
+    theta: Matrix = np.nan_to_num(request.guess, nan=ABSENT_BIAS)
+    rows = task.data.driven(task.data.rows(FLOAT64))
+    with np.errstate(all="ignore"):
+        if not (problem := request.problem(rows)).valid:
+            task.data.find_bad_value()
+        _, objective, gradient = evaluate(rows, problem, theta)
+        hessian = rows.reduce(_block_hessian, theta, problem.scale, grain="block")
+
+    total, scale, l2, l1 = problem.total_weight, problem.scale, problem.l2, problem.l1
+    free = problem.active(theta)
+    ridge = np.tile(total * l2 / scale / scale, k)
+    inverse = _invert(hessian, ridge, free, l1 == 0, task.data.names)
+    slope = ((gradient + l1 * np.sign(theta)) / scale).ravel()
+    remaining = total * slope @ inverse @ slope / 2
+    if not max(abs(objective - result.objective), remaining) <= 1e-4 * objective + 2 * result.gap:
+        raise ValueError(
+            "result is not the optimum of this data. Pass the same x, y, sample_weight and offset "
+            "as to fit."
+        )
+    penalty = np.sum(l2 * theta * theta / 2 + l1 * np.abs(theta))
+    return Information(
+        task.data,
+        task.coordinates,
+        rows,
+        problem,
+        theta,
+        inverse,
+        penalty_slope=(l2 * theta + l1 * np.sign(theta)) / scale,
+        log_likelihood=float(total * (penalty - objective)),
+        degrees_of_freedom=float(np.vdot(inverse, hessian)),
+    )
+
+
+def _invert(
+    hessian: np.ndarray,
+    ridge: np.ndarray,
+    free: Matrix,
+    smooth: Matrix,
+    names: list[str] | None,
+) -> np.ndarray:
+    """The inverse over the free parameters, and zero for the rest."""
+    k, order = free.shape
+    kept = np.flatnonzero(free)
+    column, matrix = kept % order, hessian[np.ix_(kept, kept)]
+    matrix[np.diag_indices_from(matrix)] += ridge[kept]
+    if k > 1:
+        # Moving all classes alike changes nothing, and no result has a part in that direction.
+        for shared in np.flatnonzero(smooth & free.any(axis=0)):
+            places = np.flatnonzero(column == shared)
+            matrix[np.ix_(places, places)] += matrix[places, places].min()
+    size = np.sqrt(np.diag(matrix))
+    unit = 1 / np.where(size > 0, size, 1)
+    matrix *= unit * unit[:, None]
+    matrix[np.diag_indices_from(matrix)] += 1e-14
+    inverted = linalg.lu_solve(linalg.lu_factor(matrix), np.eye(len(kept)), overwrite_b=True)
+    inflated = ~(np.abs(np.diag(inverted)) < MAX_INFLATION)
+    if inflated.any():
+        raise UnidentifiedError(sorted(set(column[inflated].tolist()) - {order - 1}), names)
+    inverse = np.zeros_like(hessian)
+    inverse[np.ix_(kept, kept)] = inverted * unit * unit[:, None]
+    return inverse
+
+
+def _block_hessian(block: Block, theta: Theta, scale: Scale) -> Matrix:
+    h = gram.row_hessians(block_logits(theta, block)) * block.weight
+    return gram.over_rows(gram.kronecker_gram, block.x, scale, h)
+
+
+def _block_scores(block: Block, theta: Theta, scale: Scale, power: Matrix) -> tuple:
+    z, weight = block_logits(theta, block), block.weight**power
+    r = losses.residual(losses.probability(z), losses.targets(block.y, z))
+    products = gram.over_rows(gram.kronecker_gram, block.x, scale, r[:, None] * r * weight)
+    return products, pull_back(r * weight, block), weight.sum()

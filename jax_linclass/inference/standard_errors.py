@@ -1,0 +1,86 @@
+"""`standard_errors`, classical and sandwich."""
+
+import numpy as np
+from jax.sharding import Mesh
+
+from jax_linclass.core.model import Params
+from jax_linclass.inference.information import Information, information
+from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
+from jax_linclass.rows.weights import Reading, read_weights
+from jax_linclass.runtime.explicit import on_any_mesh
+from jax_linclass.solver.result import Fit
+
+KINDS = ("classical", "sandwich")
+
+
+@on_any_mesh
+def standard_errors(
+    result: Fit,
+    x: Features | Source,
+    y: Numbers | None = None,
+    sample_weight: Numbers | None = None,
+    offset: Numbers | None = None,
+    *,
+    kind: str = "classical",
+    reference: int | None = None,
+    weights: str | None = None,
+    mesh: Mesh | None = None,
+) -> Params:
+    """The standard errors of `result.params`: `w` (d, k) and `b` (k,).
+
+    Pass the data that was fitted.
+
+    Args:
+        kind: "classical" is from the inverse of the Hessian, penalty included. "sandwich" stays
+            valid when the model is wrong.
+        reference: for softmax, a class. The errors are then those of the differences from it.
+        weights: how to read `sample_weight`. "counts" are repeated rows, or the trials behind a
+            proportion. "sampling" weights always get the sandwich, whatever their scale. Unless
+            this is given, whole numbers are counts and any others are sampling weights.
+
+    Raises:
+        ValueError: under an L1 penalty, for unidentified weights, or for other data than the fit's.
+
+    >>> from jax_linclass import fit
+    >>> x, y = [[0.0], [0.0], [0.0], [1.0], [1.0], [1.0]], [0, 0, 1, 0, 1, 1]
+    >>> standard_errors(fit(x, y), x, y).w.round(4)  # the root of 1/2 + 1/1 + 1/1 + 1/2
+    array([[1.7321]])
+    """
+    check_request(result, kind)
+    info = information(result, Batch(x, y, sample_weight, offset), mesh)
+    return errors_from(info, kind, reference, read_weights(info.data, weights))
+
+
+def check_request(result: Fit, kind: str) -> None:
+    if kind not in KINDS:
+        raise ValueError(f"kind must be one of {KINDS}, not {kind!r}.")
+    if np.any(getattr(result, "l1", 0)):
+        raise ValueError(
+            "Standard errors have no meaning under an L1 penalty, which picks the columns from the "
+            "same data and puts weights at exactly zero. Use bootstrap to see how stable they are."
+        )
+
+
+def errors_from(info: Information, kind: str, reference: int | None, reading: Reading) -> Params:
+    (k, order), present = info.theta.shape, info.problem.prior > 0
+    if reference is not None and not (0 <= reference < len(present) and present[reference]):
+        raise ValueError(f"reference must be a class that has rows, not {reference}.")
+
+    def to_user(matrix: np.ndarray) -> np.ndarray:
+        """The linear map from the solver's parameters to those reported, on each column."""
+        mapped = matrix.reshape(k, order, -1) / info.problem.scale[:, None]
+        mapped[:, -1] -= info.coordinates.shift @ mapped[:, :-1]
+        if k > 1:
+            mapped -= (
+                mapped[present].mean(axis=0) if reference is None else mapped[reference].copy()
+            )
+        return mapped
+
+    if kind == "classical" and reading.weights == "counts":
+        left, right = np.eye(k * order), info.inverse
+    else:
+        left, right = info.inverse, info.inverse @ info.score_spread(reading)
+    errors = np.sqrt(np.maximum(np.einsum("kjm,kjm->kj", to_user(left), to_user(right)), 0))
+    if k > 1:
+        errors[~present] = np.nan
+    return Params(errors[:, :-1].T.copy(), errors[:, -1].copy())

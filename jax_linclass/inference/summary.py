@@ -1,0 +1,154 @@
+"""`summary`: the coefficient table that statisticians expect."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jax.sharding import Mesh
+from scipy.special import ndtr, ndtri
+
+from jax_linclass.inference.information import information
+from jax_linclass.inference.standard_errors import check_request, errors_from
+from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
+from jax_linclass.output.text import printable
+from jax_linclass.rows.weights import read_weights
+from jax_linclass.runtime.explicit import on_any_mesh
+from jax_linclass.solver.result import Fit
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """A table to print. Its arrays are (terms, classes), with the bias as the first term.
+
+    Coefficients are log odds of each class in `classes` against `reference`. With an L2 penalty,
+    `degrees_of_freedom` and so `aic` count the effective number of parameters. `weights` is how
+    the row weights were read: "counts", "sampling", or None if there were none.
+    """
+
+    terms: list[str]
+    classes: list[str]
+    reference: str
+    coefficient: np.ndarray
+    standard_error: np.ndarray
+    level: float
+    kind: str
+    penalised: bool
+    total_weight: float
+    log_likelihood: float
+    degrees_of_freedom: float
+    weights: str | None
+
+    @property
+    def z(self) -> np.ndarray:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return self.coefficient / self.standard_error
+
+    @property
+    def p_value(self) -> np.ndarray:
+        return 2 * ndtr(-np.abs(self.z))
+
+    @property
+    def interval(self) -> tuple[np.ndarray, np.ndarray]:
+        reach = ndtri((1 + self.level) / 2) * self.standard_error
+        return self.coefficient - reach, self.coefficient + reach
+
+    @property
+    def odds_ratio(self) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.exp(self.coefficient)
+
+    @property
+    def aic(self) -> float:
+        return 2 * (self.degrees_of_freedom - self.log_likelihood)
+
+    def __repr__(self) -> str:
+        tail = 50 * (1 - self.level)
+        titles = (
+            "coefficient",
+            "std. error",
+            "z",
+            "p",
+            f"{tail:g}%",
+            f"{100 - tail:g}%",
+            "odds ratio",
+        )
+        fields = self.coefficient, self.standard_error, self.z, self.p_value, *self.interval
+        cells, terms = np.stack([*fields, self.odds_ratio], axis=-1), [*map(printable, self.terms)]
+        width = max(map(len, terms))
+        lines = [
+            f"{self.total_weight:g} rows, log-likelihood {self.log_likelihood:.4f}, "
+            f"AIC {self.aic:.2f}, {self.kind} standard errors"
+        ]
+        if self.weights == "counts":
+            lines.append("The weights were read as counts.")
+        if self.weights == "sampling":  # whose scale, and so that of the likelihood, means nothing
+            lines = ["The weights were read as sampling weights, with sandwich standard errors."]
+        if self.penalised:
+            lines.append("The penalty shrinks the coefficients, and the intervals with them.")
+        for column, name in enumerate(self.classes):
+            lines += ["", printable(f"Class {name} against class {self.reference}")]
+            lines.append(" " * width + "".join(f"{title:>12}" for title in titles))
+            for term, values in zip(terms, cells[:, column]):
+                lines.append(term.ljust(width) + "".join(f"{value:12.4g}" for value in values))
+        return "\n".join(lines)
+
+
+@on_any_mesh
+def summary(
+    result: Fit,
+    x: Features | Source,
+    y: Numbers | None = None,
+    sample_weight: Numbers | None = None,
+    offset: Numbers | None = None,
+    *,
+    kind: str = "classical",
+    reference: int = 0,
+    weights: str | None = None,
+    level: float = 0.95,
+    feature_names: Sequence | None = None,
+    class_names: Sequence | None = None,
+    mesh: Mesh | None = None,
+) -> Summary:
+    """Coefficients with intervals at `level`, odds ratios and p-values, against a reference class.
+
+    A data frame names its own features. The other arguments are those of `standard_errors`.
+
+    >>> from jax_linclass import fit
+    >>> x, y = [[0.0], [0.0], [0.0], [1.0], [1.0], [1.0]], [0, 0, 1, 0, 1, 1]
+    >>> summary(fit(x, y), x, y).odds_ratio.round(3)
+    array([[0.5],
+           [4. ]])
+    """
+    check_request(result, kind)
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, not {level}.")
+    info = information(result, Batch(x, y, sample_weight, offset), mesh)
+    d, n_classes = info.data.n_features, info.data.n_classes
+    if feature_names is None:
+        feature_names = info.data.names or [f"x{j}" for j in range(d)]
+    terms = ["bias", *map(str, feature_names)]
+    classes = [*map(str, range(n_classes) if class_names is None else class_names)]
+    if (len(terms) - 1, len(classes)) != (d, n_classes):
+        raise ValueError(f"The model needs {d} feature names and {n_classes} class names.")
+
+    reading = read_weights(info.data, weights)
+    errors = errors_from(info, kind, reference, reading)
+    values, spread = (np.vstack([b, w]).astype(np.float64) for w, b in (result.params, errors))
+    if n_classes == 2:
+        values, spread = np.c_[0 * values, values], np.c_[spread, spread]
+    others = [c for c in range(n_classes) if c != reference and info.problem.prior[c] > 0]
+    shown = slice(0 if result.bias else 1, None)
+    return Summary(
+        terms=terms[shown],
+        classes=[classes[c] for c in others],
+        reference=classes[reference],
+        coefficient=(values[:, others] - values[:, [reference]])[shown].copy(),
+        standard_error=spread[shown][:, others].copy(),
+        level=level,
+        kind="sandwich" if reading.weights == "sampling" else kind,
+        penalised=bool(np.any(result.l2)),
+        total_weight=float(info.problem.total_weight),
+        log_likelihood=info.log_likelihood,
+        degrees_of_freedom=info.degrees_of_freedom,
+        weights=reading.weights if reading.weighted or weights else None,
+    )

@@ -1,0 +1,198 @@
+"""A user's data, checked once, with what is known of it before any device sees it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jax.sharding import Mesh
+from scipy import sparse
+
+from jax_linclass.core.losses import n_logits
+from jax_linclass.inputs import checks, frames, sources
+from jax_linclass.inputs.batch import Batch, Chunks, Matrix, own_rows
+from jax_linclass.rows import staging
+from jax_linclass.rows.block import Rows
+from jax_linclass.rows.driven import Driven, Streamed
+from jax_linclass.rows.resident import Resident
+from jax_linclass.runtime import meshes
+from jax_linclass.runtime.profile import Profile, device_profile
+from jax_linclass.runtime.tracing import exact_arithmetic, has_tracer
+
+
+@dataclass(frozen=True)
+class Dataset:
+    chunks: Chunks  # this process's rows; one chunk unless streamed
+    streamed: bool
+    traced: bool
+    mesh: Mesh | None
+    profile: Profile
+    n_rows: int
+    n_features: int
+    n_classes: int
+    entries_per_row: float | None  # None if dense
+    dtype: np.dtype
+    shift: Matrix  # (d,), taken from x on its way to the device
+    layout: staging.Layout
+    n_chunks: int = 1
+    names: list[str] | None = None  # of the columns
+
+    def rows(self, dtype: np.dtype) -> Rows:
+        """The rows as the solver sees them. Unless they are streamed, this copies x."""
+        if self.streamed:
+            return Streamed(self.chunks, lambda batch: self.driven(self._stage(batch, dtype)))
+        return self._stage(next(self.chunks()), dtype)
+
+    def driven(self, rows: Rows) -> Rows:
+        """The same rows, with sums over them as NumPy arrays."""
+        return Driven(rows, self.profile) if isinstance(rows, Resident) else rows
+
+    def reweighted(self, rows: Rows | None, weights: Matrix) -> Rows:
+        """With `weights` in place of the data's own, if they are not None."""
+        assert rows is not None
+        if weights is None:
+            return rows
+        assert isinstance(rows, Resident)
+        weights = staging.pad(weights, self.block_shape(), dtype := rows.blocks.weight.dtype)
+        with exact_arithmetic(dtype == np.float64):
+            blocks = rows.blocks._replace(weight=meshes.share_out(weights, self.mesh))
+        return replace(rows, blocks=blocks)
+
+    def _stage(self, batch: Batch, dtype: np.dtype) -> Rows:
+        with exact_arithmetic(dtype == np.float64):
+            return staging.stage(batch, self.shift, dtype, self.layout, self.mesh, self.traced)
+
+    def row_weights(self) -> Matrix:
+        """The weights of this process's rows, which must be in memory."""
+        _, y, weight, _ = next(self.chunks())
+        if weight is None:
+            return np.ones(len(y))
+        return weight if has_tracer(weight) else np.asarray(weight, np.float64)
+
+    def block_shape(self) -> tuple[int, int]:
+        return self.layout.n_blocks * meshes.n_local_devices(self.mesh), self.layout.block_rows
+
+    def find_bad_value(self) -> None:
+        """Raise for the first NaN or infinity in x, or if no row has weight."""
+        first_row, weight = 0, 0.0
+        for batch in self.chunks():
+            checks.check_finite("x", batch.x, first_row, self.names)
+            first_row += batch.x.shape[0]
+            weight += 1 if batch.sample_weight is None else float(batch.sample_weight.max())
+        checks.check_some_weight(meshes.gather(self.mesh, weight).sum())
+
+
+def open_dataset(
+    batch: Batch,
+    n_classes: int | None,
+    mesh: Mesh | None,
+    bias: bool,
+    traced: bool,
+    exact: bool = False,
+) -> Dataset:
+    """Check the data. Without a bias nothing can absorb a shift, so there is none.
+
+    With `exact`, rows are not padded for the sake of sharing compiled code with similar data.
+    """
+    mesh = meshes.choose_mesh(mesh, batch.x)
+    if sources.is_stream(batch.x, batch.y) and not (traced and batch.y is not None):
+        if traced or meshes.spans_processes(mesh):
+            raise ValueError("Batches can be streamed only outside jit and vmap, by one process.")
+        return _open_stream(sources.open_stream(*batch), n_classes, mesh, bias)
+
+    names, given = frames.column_names(batch.x), n_classes is not None
+    batch = checks.as_batch(*batch)
+    if not has_tracer(batch):
+        batch = own_rows(batch)
+    n, d = batch.x.shape
+    n_classes = checks.check_batch(batch, n_classes)
+    shift = staging.choose_shift(batch) if bias else np.zeros(d)
+    entries = _entries(batch.x)
+    sizes = meshes.gather(mesh, [n, d, n_classes, -1 if entries is None else entries])
+    if meshes.spans_processes(mesh):
+        if (sizes[:, 1] != d).any():
+            raise ValueError(f"The processes hold different numbers of columns: {sizes[:, 1]}.")
+        shift = _common_shift(meshes.gather(mesh, shift), entries is not None)
+    n_classes = int(sizes[:, 2].max())
+    if not given:
+        used = checks.classes_used(batch.y, n_classes)
+        checks.check_no_class_skipped(meshes.gather(mesh, used).max(axis=0))
+    _check_offset(batch, n_classes)
+    return Dataset(
+        chunks=lambda: iter([batch]),
+        streamed=False,
+        traced=traced,
+        mesh=mesh,
+        profile=device_profile(mesh),
+        n_rows=int(sizes[:, 0].sum()),
+        n_features=d,
+        n_classes=n_classes,
+        entries_per_row=None if entries is None else sizes[:, 3].sum() / sizes[:, 0].sum(),
+        dtype=checks.float_dtype(batch.x),
+        shift=shift,
+        layout=_layout(batch, int(sizes[:, 0].max()), n_classes, mesh, exact or traced),
+        names=names,
+    )
+
+
+def _open_stream(chunks: Chunks, n_classes: int | None, mesh: Mesh | None, bias: bool) -> Dataset:
+    n_rows, counted, entries, dtype, shifts = 0, 2, 0, np.dtype(np.float32), []
+    used = np.zeros(checks.MAX_CLASSES, bool)
+    for batch in chunks():
+        counted = max(counted, checks.check_batch(batch, n_classes, n_rows))
+        if n_classes is None:
+            used[np.arange(counted) if batch.y.ndim == 2 else np.ceil(batch.y).astype(np.intp)] = (
+                True
+            )
+        if not n_rows:
+            first = batch
+        n_rows += batch.x.shape[0]
+        entries += _entries(batch.x) or 0
+        dtype = np.promote_types(dtype, checks.float_dtype(batch.x))
+        shifts.append(staging.choose_shift(batch) if bias else np.zeros(batch.x.shape[1]))
+        n_chunks = len(shifts)
+    checks.check_no_class_skipped(used[:counted])
+    _check_offset(first, counted)
+    is_sparse = sparse.issparse(first.x)
+    return Dataset(
+        chunks=chunks,
+        streamed=True,
+        traced=False,
+        mesh=mesh,
+        profile=device_profile(mesh),
+        n_rows=n_rows,
+        n_features=first.x.shape[1],
+        n_classes=counted,
+        entries_per_row=entries / n_rows if is_sparse else None,
+        dtype=dtype,
+        shift=_common_shift(np.array(shifts), is_sparse),
+        layout=_layout(first, first.x.shape[0], counted, mesh, exact=True),
+        n_chunks=n_chunks,
+    )
+
+
+def _entries(x: Matrix) -> int | None:
+    return x.nnz if sparse.issparse(x) else x.nse if checks.is_bcoo(x) else None
+
+
+def _common_shift(shifts: np.ndarray, is_sparse: bool) -> np.ndarray:
+    """One shift for all parts of the data. A sparse column needs to be full in every part."""
+    median = np.sort(shifts, axis=0)[len(shifts) // 2]
+    return np.where(shifts.all(axis=0), median, 0) if is_sparse else median
+
+
+def _layout(batch: Batch, n: int, n_classes: int, mesh: Mesh | None, exact: bool) -> staging.Layout:
+    return staging.choose_layout(
+        -(-n // meshes.n_local_devices(mesh)),
+        batch.x.shape[1],
+        n_logits(n_classes),
+        _entries(batch.x) is not None,
+        device_profile(mesh),
+        exact,
+    )
+
+
+def _check_offset(batch: Batch, n_classes: int) -> None:
+    k = n_logits(n_classes)
+    if batch.offset is not None and batch.offset.shape[1] != k:
+        raise ValueError(
+            f"With {n_classes} classes offset needs {k} column(s), not {batch.offset.shape[1]}."
+        )

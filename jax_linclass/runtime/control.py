@@ -1,0 +1,130 @@
+"""Loops and branches: Python's own on NumPy's values, and compiled ones on JAX's."""
+
+import operator
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial, reduce
+from typing import Literal, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array, ArrayLike, Bool
+
+from jax_linclass.core.losses import Scalar
+from jax_linclass.runtime.arrays import on_host
+
+T = TypeVar("T")
+U = TypeVar("U")
+Flag = Bool[Array, ""]
+Reduction = Literal["sum", "max"]
+
+
+def while_loop(keep_going: Callable[[T], Flag], body: Callable[[T], T], state: T) -> T:
+    if not on_host(going := keep_going(state)):
+        return jax.lax.while_loop(keep_going, body, state)
+    while going:
+        state = body(state)
+        going = keep_going(state)
+    return state
+
+
+def repeat(count: int | Array, body: Callable[[int, T], T], state: T) -> T:
+    if not on_host(jax.tree.leaves(state)[0]):
+        return jax.lax.fori_loop(0, count, body, state)
+    for i in range(count):
+        state = body(i, state)
+    return state
+
+
+def choose(condition: Flag | bool, yes: T | float, no: T | float) -> T:
+    """One of two values that are both at hand. A Python number takes the other's type."""
+    if not on_host(condition):
+        return jax.tree.map(partial(jnp.where, condition), yes, no)
+    chosen, other = (yes, no) if condition else (no, yes)
+    if type(chosen) in (int, float) and isinstance(other, np.generic | np.ndarray):
+        return np.full_like(other, chosen) if other.ndim else other.dtype.type(chosen)  # type: ignore[return-value]
+    return chosen  # type: ignore[return-value]
+
+
+def smaller(a: Scalar, b: Scalar | float) -> Scalar:
+    """For one value each. NumPy's own takes ten times as long."""
+    return choose(b < a, b, a) if on_host(a) and on_host(b) else jnp.minimum(a, b)
+
+
+def larger(a: Scalar, b: Scalar | float) -> Scalar:
+    return choose(b > a, b, a) if on_host(a) and on_host(b) else jnp.maximum(a, b)
+
+
+def when(condition: Flag, compute: Callable[[], T], otherwise: T) -> T:
+    """A value that is computed only if it is needed: under vmap, by some lane."""
+    if on_host(condition):
+        return compute() if condition else otherwise
+    needed = _in_any_lane(condition)
+    return jax.lax.cond(needed, lambda: choose(condition, compute(), otherwise), lambda: otherwise)
+
+
+@custom_vmap
+def _in_any_lane(condition: Flag) -> Flag:
+    return condition
+
+
+@_in_any_lane.def_vmap
+def _over_lanes(size: int, batched: list[bool], condition: Array) -> tuple[Flag, bool]:
+    return _in_any_lane(condition.any()), False
+
+
+def combine(first: T, second: T, op: Reduction = "sum") -> T:
+    def maximum(a: Array, b: Array) -> ArrayLike:
+        return np.maximum(a, b) if on_host(a) else jnp.maximum(a, b)
+
+    return jax.tree.map(operator.add if op == "sum" else maximum, first, second)
+
+
+def fold(fn: Callable[[U], T], stack: U, op: Reduction = "sum") -> T:
+    """Combine `fn` over a leading axis, one item at a time, so that each stays in cache."""
+    first = jax.tree.leaves(stack)[0]
+    if len(first) == 1 or on_host(first):
+        return reduce(partial(combine, op=op), (fn(item(stack, i)) for i in range(len(first))))
+    fn = jax.jit(fn, inline=True)  # traced once, for both the shapes and the loop
+    shapes = fn.eval_shape(jax.eval_shape(partial(item, place=0), stack))
+    start = jax.tree.map(
+        lambda s: jnp.full(s.shape, 0 if op == "sum" else -np.inf, s.dtype), shapes
+    )
+    return jax.lax.scan(lambda total, one: (combine(total, fn(one), op), None), start, stack)[0]
+
+
+def each(fn: Callable[[U], T], stack: U, heavy: bool = False) -> T:
+    """Stack `fn` over a leading axis. NumPy shares `heavy` items among threads."""
+    first = jax.tree.leaves(stack)[0]
+    if len(first) == 1:  # with no loop to compile
+        return jax.tree.map(lambda a: a[None], fn(item(stack, 0)))
+    if not on_host(first):
+        return jax.lax.map(fn, stack)
+    results = (in_threads if heavy else map)(lambda i: fn(item(stack, i)), range(len(first)))
+    return jax.tree.map(lambda *parts: np.stack(parts), *results)
+
+
+def each_in_place(fn: Callable[[Array, U], Array], values: Array, rest: U, heavy: bool) -> Array:
+    """`each`, for results in the shape of `values`. XLA then needs no second stack of them."""
+    if on_host(values) or len(values) == 1:
+        return each(lambda parts: fn(*parts), (values, rest), heavy)
+    return repeat(len(values), lambda i, done: done.at[i].set(fn(done[i], item(rest, i))), values)
+
+
+def item(stack: T, place: int) -> T:
+    return jax.tree.map(lambda a: a[place], stack)
+
+
+def n_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_threads(fn: Callable[[U], T], items: Iterable[U]) -> list[T]:
+    """NumPy lets go of the interpreter. No thread outlives the call, so a fork stays safe."""
+    with ThreadPoolExecutor(n_cores()) as pool:
+        futures = [pool.submit(copy_context().run, fn, one) for one in items]
+        return [future.result() for future in futures]

@@ -1,0 +1,68 @@
+"""What the hardware is like. Nothing else in the package asks which platform it is on."""
+
+from dataclasses import dataclass, replace
+
+import jax
+from jax.sharding import Mesh
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Rough figures for float32, of which only the ratios matter."""
+
+    bytes_per_s: float
+    matmul_flops_per_s: float
+    factor_flops_per_s: float  # in factorisations and eigenvectors
+    value_s: float  # for an exponential and the few operations around it
+    gather_s: float  # for each value that a sparse product reads
+    launch_s: float  # for the many small operations of a pass, or for one factorisation
+    compile_s: float  # for the solver
+    cache_entries: int  # that stay near the cores while they are used several times
+    cached: bool  # whether that makes it pay to take rows in small blocks
+    lane_entries: int  # for all the lanes of a vmap together
+    has_float64: bool = True
+    compiler_options: tuple[tuple[str, str | int], ...] = ()
+
+
+CPU = Profile(
+    bytes_per_s=2e10,
+    matmul_flops_per_s=3e11,
+    factor_flops_per_s=5e10,
+    value_s=3e-9,
+    gather_s=0.7e-9,
+    launch_s=2.5e-5,
+    compile_s=4.0,
+    cache_entries=2**19,
+    cached=True,
+    lane_entries=2**20,
+    # The library kernels for sums and maxima are up to 50 times slower than XLA's own on the short
+    # axes here, and the older code generator compiles in a third of the time.
+    compiler_options=(
+        ("xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"),
+        ("xla_cpu_use_fusion_emitters", False),
+        ("xla_cpu_prefer_vector_width", 512),
+    ),
+)
+# These two are from makers' data sheets, and have not been measured.
+GPU = Profile(
+    bytes_per_s=2e12,
+    matmul_flops_per_s=3e13,
+    factor_flops_per_s=2e12,
+    value_s=2e-11,
+    gather_s=1e-11,
+    launch_s=2e-4,
+    compile_s=10.0,
+    cache_entries=2**26,
+    cached=False,
+    lane_entries=2**25,
+)
+TPU = replace(GPU, factor_flops_per_s=2e11, gather_s=1e-10, has_float64=False)
+
+
+def device_profile(mesh: Mesh | None = None) -> Profile:
+    """Of the mesh's devices, or of JAX's default one."""
+    return profile_of(jax.devices()[0] if mesh is None else mesh.devices.flat[0])
+
+
+def profile_of(device: jax.Device) -> Profile:  # type: ignore[valid-type]
+    return {"cpu": CPU, "tpu": TPU}.get(device.platform, GPU)  # type: ignore[attr-defined]

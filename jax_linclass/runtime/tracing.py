@@ -1,0 +1,44 @@
+"""What differs between concrete values and values under jit, vmap or grad."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+
+def has_tracer(*values: object) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def is_traced(*values: object) -> bool:
+    """Whether work on these values would be traced. Inside jit even work on constants is."""
+    return has_tracer(values) or has_tracer(_constant())
+
+
+@jax.jit
+def _constant() -> bool:
+    return True
+
+
+def widest_float() -> np.dtype:
+    """float64, if JAX is set to allow it."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+@contextmanager
+def exact_arithmetic(float64: bool) -> Iterator[None]:
+    """Full-precision products, and float64 if asked for, with no global setting changed."""
+    with (
+        jax.enable_x64(float64 or widest_float() == np.float64),
+        jax.default_matmul_precision("highest"),
+    ):
+        yield
+
+
+def to_host(tree: T) -> T:
+    """NumPy arrays, because float64 JAX arrays misbehave once float64 is switched off again."""
+    return jax.tree.map(np.array, tree)

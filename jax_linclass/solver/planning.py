@@ -1,0 +1,123 @@
+"""The plan that should arrive first, and the most careful one, chosen from shapes and hardware."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from jax_linclass.runtime.sizes import SMALL_SIZES, round_up
+from jax_linclass.solver.costs import Costs
+from jax_linclass.solver.curvature import matrices
+from jax_linclass.solver.curvature.diagonal import Diagonal
+from jax_linclass.solver.curvature.exact import Exact, exact_seconds
+from jax_linclass.solver.curvature.matrices import Full, PerClass, fewest_rows
+from jax_linclass.solver.plan import Curvature, Plan
+
+# What curvature may cost: so many passes, and a time too short for anyone to notice.
+MATRICES_PASSES, MATRICES_SECONDS = 60, 2e-2
+FULL_PASSES_SAVED, FULL_POLISH_SECONDS = 3, 3e-3  # by the whole Hessian, against blocks per class
+SHARED_BASIS_PASSES = 13
+MOST_BUSY_COLUMNS = 64
+MOST_GROUPS = 3
+# And the proof. Without all its columns, L1 takes twice the steps, and a trace has no second try.
+PROOF_PASSES, L1_PROOF_PASSES, TRACED_PROOF_PASSES, TRACED_PROOF_SECONDS = 2, 20, 20, 5e-3
+PROOF_ROW_SHARE = 1 / 32
+CAREFUL_MEASURE_PASSES, CAREFUL_BLOCKS_PASSES = 4, 10  # less than they cost, to measure often
+
+
+@lru_cache(256)
+def choose_plan(
+    costs: Costs,
+    n_classes: int,
+    bias: bool = True,
+    has_l1: bool = False,
+    n_unpenalised: int | None = 0,
+    traced: bool = False,
+    data_eps: float = 0.0,
+) -> Plan:
+    """`n_unpenalised` is None if the penalties are traced."""
+    polish = costs.words == 2 and (traced or costs.n <= SMALL_SIZES[-1])
+    curvature = _choose_curvature(costs, _n_groups(n_classes, has_l1), has_l1, polish)
+    passes = int(np.ceil(curvature.seconds(costs) / costs.one_pass() - 1e-9))
+    searched, most = costs.order, matrices.MAX_ORDER
+    if costs.order > most:
+        searched = min((n_unpenalised or MOST_BUSY_COLUMNS) + 1, most)
+    plan = Plan(
+        curvature,
+        n_classes,
+        bias,
+        has_l1,
+        unpenalised=0 if n_unpenalised == 0 else searched,
+        polish=polish,
+        measure_passes=passes + (curvature.sample_rows is not None),
+        whiten=traced,
+        data_eps=data_eps,
+    )
+    return _with_proof(plan, costs, n_unpenalised or 0, traced)
+
+
+def _choose_curvature(costs: Costs, n_groups: int, has_l1: bool, polish: bool) -> Curvature:
+    one_pass = costs.one_pass()
+    best: Curvature = Full().sampled(costs)
+    if costs.k > 1:
+        per_class = PerClass(n_groups=n_groups).sampled(costs)
+        saved = FULL_PASSES_SAVED * one_pass + FULL_POLISH_SECONDS * polish
+        best = per_class if best.seconds(costs) > per_class.seconds(costs) + saved else best
+    if best.seconds(costs) <= MATRICES_PASSES * one_pass + MATRICES_SECONDS:
+        return best
+    if has_l1:  # exact zeros need the columns' own axes
+        return Diagonal()
+    rotated = Diagonal(costs.order - 1)
+    dense = costs.entries_per_row is None and costs.order <= matrices.MAX_ORDER
+    if dense and rotated.seconds(costs) <= SHARED_BASIS_PASSES * one_pass:
+        return rotated
+    # Room for all the columns that are dense, in a few times the memory that x takes.
+    room = 2 ** round(np.log2(6 * (costs.entries_per_row or costs.order) + 1))
+    return Diagonal(min(room, MOST_BUSY_COLUMNS, costs.order - 1))
+
+
+def _with_proof(plan: Plan, costs: Costs, n_unpenalised: int, traced: bool) -> Plan:
+    """All columns if the budget allows. Otherwise a few, and any that have no penalty."""
+    thin = plan.curvature.sample_rows is not None and not (traced and n_unpenalised)
+
+    def n_rows(m: int) -> int:
+        rows = round_up(max(fewest_rows(costs.k * m), int(costs.n * PROOF_ROW_SHARE)))
+        return rows if thin and rows < costs.n // 2 else costs.n
+
+    def passes(m: int) -> float:
+        free = TRACED_PROOF_SECONDS if traced else costs.profile.launch_s * 3
+        return (exact_seconds(costs, m, n_rows(m), plan.whiten) - free) / costs.one_pass()
+
+    most = min(costs.order, matrices.MAX_ORDER // costs.k)
+    budget = TRACED_PROOF_PASSES if traced else PROOF_PASSES
+    small = plan.polish and plan.curvature.complete
+    if most == costs.order and (small or passes(most) <= budget + L1_PROOF_PASSES * plan.has_l1):
+        m = most
+    else:
+        counts = [2**power + 1 for power in range(9)] * (costs.entries_per_row is None or traced)
+        m = max([m for m in counts if m <= most and passes(m) <= budget / 4], default=min(most, 1))
+        m = max(m, n_unpenalised + 1) if n_unpenalised < most else m
+    return replace(plan, exact_columns=m, proof_rows=n_rows(m) if n_rows(m) < costs.n else None)
+
+
+@lru_cache(256)
+def careful_plan(plan: Plan, costs: Costs, block_rows: int) -> Plan:
+    """The most exact curvature and proof that memory allows, for when `plan` has failed."""
+    whole = Full() if plan.has_l1 else Exact()
+    if whole.seconds(costs) < np.inf:
+        passes = min(plan.measure_passes, CAREFUL_MEASURE_PASSES)
+        plan = replace(plan, curvature=whole, measure_passes=passes, exact_columns=costs.order)
+        return replace(plan, proof_rows=None, whiten=True)
+    m = max(min(costs.order, matrices.MAX_ORDER // 4 // costs.k), plan.exact_columns)
+    plan = replace(plan, exact_columns=m, proof_rows=None, whiten=True)
+    per_class = PerClass(n_groups=_n_groups(plan.n_classes, plan.has_l1))
+    if costs.k > 1 and per_class.fits(costs, 2 * matrices.MAX_ENTRIES):
+        return replace(plan, curvature=per_class, measure_passes=CAREFUL_BLOCKS_PASSES)
+    room = min(costs.order - 1, 4 * MOST_BUSY_COLUMNS, 2 * matrices.MAX_ENTRIES // block_rows)
+    if isinstance(plan.curvature, Diagonal) and 0 < plan.curvature.n_rotated < room:
+        return replace(plan, curvature=Diagonal(room))
+    return plan
+
+
+def _n_groups(n_classes: int, has_l1: bool) -> int:
+    return 0 if has_l1 else min(MOST_GROUPS, (n_classes + 1) // 3)

@@ -1,0 +1,154 @@
+"""Getting rows to the compiled epochs: at once if they fit in memory, or else a part at a time."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+from scipy import sparse
+
+from jax_linclass.core.losses import Scalar
+from jax_linclass.core.model import Params
+from jax_linclass.core.step import TrainState, widened
+from jax_linclass.functions import checked, guarded
+from jax_linclass.inputs import checks, sources
+from jax_linclass.inputs.batch import Batch, Matrix
+from jax_linclass.rows import staging
+from jax_linclass.rows.dataset import Dataset
+from jax_linclass.rows.sparse import from_csr, most_pieces, piece_counts
+from jax_linclass.runtime import meshes
+from jax_linclass.runtime.sizes import round_up
+from jax_linclass.runtime.tracing import exact_arithmetic, has_tracer, to_host
+from jax_linclass.training import checkpoint, sharded
+from jax_linclass.training.epochs import run_epochs
+from jax_linclass.training.mixing import shuffled_reader
+from jax_linclass.training.step import Method
+
+
+class Staged(NamedTuple):
+    rows: Batch | sharded.Shards
+    n_rows: int
+
+
+@dataclass(frozen=True)
+class Feed:
+    key: PRNGKeyArray
+    data: Dataset
+    dtype: np.dtype
+    batch_size: int
+    method: Method
+    options: dict  # any `l2`
+    mean_weight: Matrix
+
+    def run(self, state: TrainState, staged: Staged, epochs: int) -> tuple[TrainState, tuple]:
+        """The new state, and each epoch's loss, gradient error and last step."""
+        (rows, n_rows), first_step, mesh = staged, state.step, self.data.mesh
+        settings = self.options, self.method, n_rows, epochs, self.batch_size, mesh
+        state, metrics = run_epochs(self.key, state, rows, *settings)
+        if meshes.spans_processes(mesh) and not has_tracer(state):
+            state, metrics = to_host((state, metrics))
+        steps = np.arange(1, epochs + 1, dtype=np.int32) * -(-n_rows // self.batch_size)
+        return state, (*metrics, first_step + steps)
+
+    def stage(self, batch: Batch) -> Staged:
+        x, y, weight, offset = batch
+        if offset is not None:
+            raise ValueError("train takes no offsets. Use fit, or leave them out of the batches.")
+        if weight is not None:
+            weight = (weight / self.mean_weight).astype(self.dtype)
+        n_rows, mesh = len(y) if self.data.streamed else self.data.n_rows, self.data.mesh
+        if mesh is not None:
+            return Staged(
+                sharded.share_rows(Batch(x, y, weight), self.dtype, mesh, self.batch_size), n_rows
+            )
+        if sparse.issparse(x):
+            sizes = piece_counts(x).sum(), most_pieces(x, self.batch_size)
+            x = from_csr(x, self.dtype, *(round_up(int(size)) for size in sizes))
+        elif isinstance(x, np.ndarray):
+            x = staging.pad(x, (1, n_rows), self.dtype)[0]
+        else:
+            x = checked.as_operand(x, self.dtype)
+        return Staged(jax.device_put(Batch(x, y, weight)), n_rows)
+
+    @contextmanager
+    def parts(self, mapped: Batch | None) -> Iterator[Callable[[int], Generator]]:
+        """A function that gives the parts of the epoch which starts at a given step."""
+        if not self.data.streamed:
+            whole = self.stage(next(self.data.chunks()))
+            yield lambda _: (part for part in [whole])
+            return
+        seed = np.asarray(jax.random.key_data(self.key)).tolist()
+        size = max(self.data.n_rows // self.data.n_chunks // self.batch_size, 1) * self.batch_size
+
+        def stage(batch: Batch) -> Staged:
+            with exact_arithmetic(self.dtype == np.float64):  # JAX's settings are per thread
+                return self.stage(batch)
+
+        with shuffled_reader(self.data, mapped, seed) as read:
+            yield lambda step: sources.read_ahead(
+                map(stage, sources.regrouped(read(np.random.default_rng([*seed, step])), size))
+            )
+
+    def rough_loss(self, params: Params) -> Scalar:
+        """The loss on the first few rows: a yardstick for divergence."""
+        value = guarded.loss(
+            widened(params), *self._first_rows(), **self.method.keywords(self.options)
+        )
+        return value if has_tracer(value) else meshes.gather(self.data.mesh, value).max()
+
+    def gradient_signature(self, params: Params) -> float:
+        """The size of `grad_fn` on the first few rows, where every logit is about zero."""
+        x, y = self._first_rows()
+        ones = checkpoint.made_up(widened(params), 0)
+        size = 1 + jnp.max(abs(x) @ ones.w)
+        point = jax.tree.map(lambda part: part / size, ones)
+        keywords, weight = (
+            self.method.keywords(self.options),
+            next(self.data.chunks()).sample_weight,
+        )
+        if self.data.mesh is not None or weight is not None:
+            keywords = keywords | {
+                "sample_weight": np.ones(len(y), self.dtype),
+                "total_weight": len(y),
+            }
+        with exact_arithmetic(float64=False):
+            gradient = checked.unchecked(self.method.grad_fn)(point, x, y, **keywords)
+        return float(sum(jnp.sum(jnp.abs(part) * weight) for part, weight in zip(gradient, ones)))
+
+    def _first_rows(self) -> tuple[Matrix, Matrix]:
+        x, y, *_ = next(self.data.chunks())
+        if not checks.is_bcoo(x):
+            x, y = x[:256], y[:256]
+        return checked.as_operand(x, self.dtype), y
+
+    def identity(self, state: TrainState) -> Iterator[object]:
+        """What decides a run, but for its length and for the functions that it was given."""
+        options = self.method.keywords(self.options)
+        yield jax.random.key_data(self.key), state, self.batch_size, repr(sorted(options))
+        l2, own_type = options.get("l2"), jax.dtypes.canonicalize_dtype(state.params.w.dtype)
+        yield l2 if l2 is None else l2.astype(own_type), options.get("kind")
+        ones = jax.tree.map(jnp.ones_like, state.params)
+        moved = checkpoint.bowl_step(state, ones, self.method.optimizer, bowed=False)
+        # Rounded, since another machine may resume the run.
+        yield repr(
+            [
+                f"{np.abs(after - before).max():.3e}"
+                for after, before in zip(moved.params, state.params)
+            ]
+        )
+        yield from self.data.chunks()
+
+
+def mean_weight(data: Dataset) -> Matrix:
+    weights = (chunk.sample_weight for chunk in data.chunks())
+    first = next(weights)
+    if first is None or has_tracer(first):
+        return 1 if first is None else first.mean()
+    total = sum(np.sum(np.asarray(weight), dtype=float) for weight in chain([first], weights))
+    checks.check_some_weight(total := meshes.gather(data.mesh, total).sum())
+    return total / data.n_rows

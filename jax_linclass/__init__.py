@@ -1,19 +1,33 @@
 """Logistic and softmax regression in pure JAX."""
 
-from jax_linclass.core.model import Params, init_params
-from jax_linclass.core.step import Metrics, TrainState, init_state
-from jax_linclass.functions.checked import check_grad, grad, logits, loss, predict, predict_proba
-from jax_linclass.inference.influence import Influence, influence
-from jax_linclass.inference.standard_errors import standard_errors
-from jax_linclass.inference.summary import Summary, summary
-from jax_linclass.research.cross_validation import CrossValidation, cross_validate
-from jax_linclass.research.path import path
-from jax_linclass.research.resampling import bootstrap, fit_many
-from jax_linclass.solver.fit import fit
-from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status
-from jax_linclass.training.history import History, TrainingError
-from jax_linclass.training.step import train_step
-from jax_linclass.training.train import train
+import sys
+
+# The command loads only what it needs, so that its help does not wait for JAX.
+_IS_COMMAND = sys.orig_argv[1:3] == ["-m", __name__] or sys.argv[0].removesuffix(".exe").endswith(
+    ("/jax-linclass", "\\jax-linclass")
+)
+if not _IS_COMMAND:
+    from jax_linclass.core.model import Params, init_params
+    from jax_linclass.core.step import Metrics, TrainState, init_state
+    from jax_linclass.functions.checked import (
+        check_grad,
+        grad,
+        logits,
+        loss,
+        predict,
+        predict_proba,
+    )
+    from jax_linclass.inference.influence import Influence, influence
+    from jax_linclass.inference.standard_errors import standard_errors
+    from jax_linclass.inference.summary import Summary, summary
+    from jax_linclass.research.cross_validation import CrossValidation, cross_validate
+    from jax_linclass.research.path import path
+    from jax_linclass.research.resampling import bootstrap, fit_many
+    from jax_linclass.solver.fit import fit
+    from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status
+    from jax_linclass.training.history import History, TrainingError
+    from jax_linclass.training.step import train_step
+    from jax_linclass.training.train import train
 
 __all__ = [
     "ConvergenceError", "CrossValidation", "Fit", "History", "Influence", "Metrics", "Params",

@@ -1,5 +1,6 @@
 import ast
 import inspect
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -58,3 +59,30 @@ def test_public_functions_show_their_formula_and_own_their_keywords():
     for name in filter(str.islower, lc.__all__):
         with pytest.raises(TypeError, match=rf"^{name}\(\) got an unexpected keyword .*'lambd'"):
             getattr(lc, name)(lambd=1)
+
+
+def test_small_work_never_starts_jax_and_forks_safely(tmp_path):
+    code = """
+import multiprocessing, numpy as np, jax_linclass as lc
+from jax._src.xla_bridge import backends_are_initialized
+from jax_linclass import files
+from jax_linclass.estimator import LogisticRegression, LogisticRegressionCV
+x = np.random.default_rng(0).normal(size=(40_000, 9))
+y = np.arange(40_000) % 3
+lc.summary(result := lc.fit(x, y), x, y), lc.influence(result, x, y), lc.predict(result.params, x)
+lc.path(x[:99], y[:99]), lc.fit_many(x, y, np.ones((2, 40_000)))
+LogisticRegressionCV().fit(x[:99], y[:99])
+np.savez("data", x=x[:99], y=y[:99])
+files.evaluate(files.train("data.npz").model, "data.npz")
+assert not backends_are_initialized()
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    pool.starmap(LogisticRegression().fit, [(x, y)] * 2)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=100, cwd=tmp_path)
+
+
+def test_help_loads_no_jax():
+    command = [sys.executable, "-m", "jax_linclass", "--help"]
+    env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    shown = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+    assert "predict" in shown.stdout and " typer" in shown.stderr and " jax\n" not in shown.stderr

@@ -15,8 +15,35 @@ from jax_linclass import plots
 EPOCHS, BATCH_SIZE = 30, 256
 
 
+def step_costs(n: int, d: int, n_classes: int, repeats: int) -> None:
+    """`train_step` against a plain jitted optax step that also gives the loss."""
+    sgd, rng = optax.sgd(0.1), np.random.default_rng(0)
+    x, y = jax.device_put((rng.random((n, d), np.float32), rng.integers(n_classes, size=n)))
+    state = lc.init_state(lc.init_params(d, n_classes), sgd)
+
+    @jax.jit
+    def plain(params: lc.Params, opt_state: optax.OptState, x: jax.Array, y: jax.Array) -> tuple:
+        def loss(p: lc.Params) -> jax.Array:
+            return optax.softmax_cross_entropy_with_integer_labels(x @ p.w + p.b, y).mean()
+
+        value, gradient = jax.value_and_grad(loss)(params)
+        updates, opt_state = sgd.update(gradient, opt_state)
+        return optax.apply_updates(params, updates), opt_state, value
+
+    calls = [partial(plain, *state[:2], x, y)]
+    calls += [partial(lc.train_step, state, x, y, sgd, verify) for verify in (True, False)]
+    seconds = [
+        [timed(lambda c=c: jax.block_until_ready(c()), repeats)[0] for c in calls] for _ in range(5)
+    ]
+    base, verified, unverified = np.median(seconds, axis=0)
+    print(f"a step on {n} x {d}: plain {1e3 * base:.3f} ms; ours {verified / base:.2f} times that")
+    print(f"  verified, and {unverified / base:.2f} times unverified")
+
+
 def main() -> None:
     options = workloads.command_line(__doc__)
+    step_costs(60_000, 784, 10, 3)
+    step_costs(32, 20, 3, 500)
     x, y, l2, _ = workloads.fashion(options.data)
     schedule = optax.cosine_decay_schedule(0.2, EPOCHS * -(-len(y) // BATCH_SIZE))
     sgd, key, on_device = optax.sgd(schedule), jax.random.key(0), jax.device_put((x, y))

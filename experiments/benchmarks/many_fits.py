@@ -21,8 +21,9 @@ def sweep(work: Workload) -> None:
     x, y, *_ = work
     grid = 1 / (np.logspace(-2, 4, 13) * len(y))
     first, _ = timed(partial(lc.path, x, y, grid))
-    seconds, fits = timed(partial(lc.path, x, y, grid), 3)
-    tight = lc.path(x.astype(np.float64), y, grid, tol=1e-10)
+    lc.path(x, y, grid, jit=True)
+    seconds, fits = timed(partial(lc.path, x, y, grid, jit=True), 3)
+    tight = lc.path(x.astype(np.float64), y, grid, tol=1e-8)
     judges = [judge(work._replace(l2=l2)) for l2 in grid]
 
     def excess(point: int, w: np.ndarray, b: np.ndarray) -> float:
@@ -30,7 +31,8 @@ def sweep(work: Workload) -> None:
 
     worst = max(excess(i, w, b) for i, (w, b) in enumerate(zip(*fits.params)))
     print(
-        f"sweep: {seconds:.2f} s (first call {first:.2f} s), at most {worst:.1e} above", flush=True
+        f"sweep: {seconds:.2f} s compiled (first call {first:.2f} s), at most {worst:.1e} above",
+        flush=True,
     )
 
     peer, total = LogisticRegression(solver="newton-cg", warm_start=True, max_iter=1000), 0.0
@@ -52,9 +54,12 @@ def bootstrap(count: int = 1000) -> None:
     x, n = (x - x.mean(axis=0)) / x.std(axis=0), len(y)
     run = partial(lc.bootstrap, jax.random.key(0), x, y, count, 1 / n)
     first, _ = timed(run)
-    seconds, fits = timed(run, 9)
+    run(jit=True)
+    seconds, fits = timed(partial(run, jit=True), 9)
     gap = np.max(fits.gap / fits.objective)
-    print(f"bootstrap: {seconds:.3f} s (first call {first:.2f} s), largest relative gap {gap:.0e}")
+    print(
+        f"bootstrap: {seconds:.3f} s compiled (first call {first:.2f} s), largest relative gap {gap:.0e}"
+    )
 
     samples = [
         Workload(x[rows], y[rows], 1 / n)

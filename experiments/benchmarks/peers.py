@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import re
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -42,10 +43,12 @@ class _StopError(Exception):
     pass
 
 
-def race(work: Workload, optimum: float, cap: float) -> list[Run]:
+def race(work: Workload, optimum: float, cap: float, pattern: str = "") -> list[Run]:
     """Every peer that solves this problem. None runs much longer than the fastest so far."""
     runs = []
     for name, peer in _peers(work):
+        if not re.search(pattern, name):
+            continue
         # A process of its own, because some peers cannot be interrupted.
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             try:

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import jax
 import numpy as np
 import peers
 import workloads
 from matplotlib.figure import Figure
-from workloads import ARRIVED, Workload, judge, timed
+from workloads import ARRIVED, Workload, in_fresh_process, judge, timed
 
 import jax_linclass as lc
 
@@ -51,27 +50,31 @@ def stopped_early(work: Workload, max_iter: int) -> lc.Fit:
         return error.result
 
 
-def time_ours(work: Workload, first: float) -> list[float]:
-    repeats = 1 if first > 30 else 3 if first > 5 else 9
-    return [timed(partial(lc.fit, *work))[0] for _ in range(repeats)]
+def first_call(work: Workload) -> tuple[float, lc.Fit]:
+    return timed(partial(lc.fit, *work))
 
 
-def run_all(work: Workload, cap: float) -> tuple[float, float, list[peers.Run]]:
-    """Our first call's seconds, the optimum, and the runs. Ours ends at the default fit."""
-    jax.clear_caches()
-    first, result = timed(partial(lc.fit, *work))
-    objective = judge(work)
-    tight = lc.fit(work.x.astype(np.float64), *work[1:], init=result.params, tol=1e-10)
+def run_all(work: Workload, cap: float, pattern: str) -> tuple[list[float], float, list[peers.Run]]:
+    """Later calls' seconds, by default and compiled; the optimum; and the runs.
+
+    Ours ends at the first call in a fresh process, with default settings.
+    """
+    first, result = in_fresh_process(first_call, work)
+    objective, repeats = judge(work), 1 if first > 2 else 5
+    tight = lc.fit(work.x.astype(np.float64), *work[1:], init=result.params, tol=1e-8)
     optimum = objective(*tight.params)
-    shares = (0.1, 0.25, 0.5) if first < 30 else (0.1,)
-    budgets = sorted({int(result.n_iter * share) for share in shares})
+    budgets = sorted({int(result.n_iter * share) for share in (0.1, 0.25, 0.5)})
     points = [timed(partial(stopped_early, work, n)) for n in budgets]
-    seconds = time_ours(work, first) if first < 30 else [first]
-    others = peers.race(work, optimum, cap)
-    seconds += time_ours(work, first)  # before and after, since a machine's speed drifts
-    points.append((float(np.median(seconds)), result))
+    compiled = partial(lc.fit, *work, jit=True)
+    compiled()
+    later = [timed(call, repeats)[0] for call in (partial(lc.fit, *work), compiled)]
+    others = peers.race(work, optimum, cap, pattern)
+    # Before and after the peers, since a machine's speed drifts.
+    firsts = [first, *(in_fresh_process(first_call, work)[0] for _ in range(1 + (first < 2)))]
+    points.append((float(np.median(firsts)), result))
     excess = [objective(*fit.params) / optimum - 1 for _, fit in points]
-    return first, optimum, [peers.Run("jax_linclass", [t for t, _ in points], excess), *others]
+    ours = peers.Run("jax_linclass, first call", [t for t, _ in points], excess)
+    return later, optimum, [ours, *others]
 
 
 def plot(results: dict[str, list[peers.Run]], path: Path) -> None:
@@ -94,9 +97,12 @@ def main() -> None:
     for name in options.only:
         work = PROBLEMS[name](options.data)
         cap = L1_CAP_SECONDS if work.l1 else CAP_SECONDS
-        first, optimum, results[name] = run_all(work, cap)
+        later, optimum, results[name] = run_all(work, cap, options.peers)
         ours, *others = results[name]
-        print(f"{name} {work.x.shape}: optimum {optimum:.10f}, our first call {first:.2f} s")
+        print(
+            f"{name} {work.x.shape}: optimum {optimum:.10f}, "
+            f"later calls {later[0]:.4f} s, or {later[1]:.4f} s compiled"
+        )
         for run in results[name]:
             print(f"  {run.name:34} {run.seconds[-1]:8.4f} s, {run.excess[-1]:8.1e} above")
         if min(min(run.excess) for run in others) < -ARRIVED / 10:

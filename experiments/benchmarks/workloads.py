@@ -1,6 +1,7 @@
 """The benchmark problems, read from a data folder. docs/figures.md says where the data is from."""
 
 import argparse
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable
@@ -106,10 +107,17 @@ def timed(run: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     return statistics.median(seconds), result
 
 
+def in_fresh_process(fn: Callable, *args: Any) -> Any:
+    """`fn(*args)` after the imports, with nothing compiled or cached."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(fn, args)
+
+
 def command_line(description: str | None, names: Any = ()) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the data folder")
     parser.add_argument("--out", type=Path, default=Path("results"), help="a folder for plots")
+    parser.add_argument("--peers", default="", help="race only those whose name matches this")
     if names:
         parser.add_argument("--only", nargs="+", choices=list(names), default=list(names))
     options = parser.parse_args()

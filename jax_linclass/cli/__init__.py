@@ -1,1 +1,1 @@
-"""The `jax-linclass` command."""
+"""The `jax-linclass` command. Each imports what it needs when it runs, so that help is instant."""

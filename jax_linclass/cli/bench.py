@@ -5,10 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from jax_linclass import bench as benchmark
 from jax_linclass.cli import options, output
 from jax_linclass.cli.output import say
-from jax_linclass.output.progress import progress_bar
 
 
 def bench(
@@ -22,6 +20,9 @@ def bench(
     ] = None,
 ) -> None:
     """Measure this device: its limits, then the gradient, the training step and `fit`."""
+    from jax_linclass import bench as benchmark
+    from jax_linclass.output.progress import progress_bar
+
     output.check_outputs([plot], compare or [])
     if compare:
         runs = [benchmark.load(path) for path in compare]

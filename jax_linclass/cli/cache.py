@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-import jax
-
 MOST_BYTES = 2**28
 
 
 def use_compilation_cache() -> None:
     """Without a folder that only this user can write to, there is simply no cache."""
+    import jax
+
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jax-linclass"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

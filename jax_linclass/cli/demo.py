@@ -1,10 +1,7 @@
 """`jax-linclass demo`."""
 
-import jax
 import numpy as np
-import optax
 
-import jax_linclass as lc
 from jax_linclass.cli import options, output
 from jax_linclass.cli.cache import use_compilation_cache
 from jax_linclass.cli.output import say
@@ -14,7 +11,15 @@ EPOCHS, BATCH_SIZE, L2 = 100, 32, 1e-3
 
 def demo(plots: options.Plots = None, as_json: options.AsJson = False) -> None:
     """Learn handwritten digits, by verified SGD and by `fit`, and compare the two."""
+    import jax
+    import optax
     from sklearn.datasets import load_digits
+
+    from jax_linclass.core.model import Params, init_params
+    from jax_linclass.core.step import init_state
+    from jax_linclass.functions.checked import loss, predict
+    from jax_linclass.solver.fit import fit
+    from jax_linclass.training.train import train
 
     use_compilation_cache()
     pixels, digits = load_digits(return_X_y=True)
@@ -23,17 +28,17 @@ def demo(plots: options.Plots = None, as_json: options.AsJson = False) -> None:
 
     schedule = optax.cosine_decay_schedule(1.0, EPOCHS * -(-len(y) // BATCH_SIZE))
     sgd = optax.sgd(schedule)
-    state = lc.init_state(lc.init_params(64, 10), sgd)
-    state, history = lc.train(
+    state = init_state(init_params(64, 10), sgd)
+    state, history = train(
         jax.random.key(0), state, x, y, optimizer=sgd, epochs=EPOCHS, batch_size=BATCH_SIZE, l2=L2
     )
-    optimum = lc.fit(x, y, l2=L2)
+    optimum = fit(x, y, l2=L2)
 
-    def figures(params: lc.Params, steps: int) -> dict[str, float]:
-        accuracy = np.mean(lc.predict(params, pixels[held] / 16) == digits[held])
+    def figures(params: Params, steps: int) -> dict[str, float]:
+        accuracy = np.mean(predict(params, pixels[held] / 16) == digits[held])
         return {
             "steps": steps,
-            "objective": float(lc.loss(params, x, y, l2=L2)),
+            "objective": float(loss(params, x, y, l2=L2)),
             "accuracy": float(accuracy),
         }
 

@@ -2,21 +2,21 @@
 
 import csv
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from typer import Option
 
-from jax_linclass import files, path
 from jax_linclass.cli import options, output
 from jax_linclass.cli.cache import use_compilation_cache
 from jax_linclass.cli.output import say
-from jax_linclass.files.methods import checkpoint_path
-from jax_linclass.files.settings import ScheduleName
-from jax_linclass.output.progress import progress_bar
+
+if TYPE_CHECKING:
+    from jax_linclass import files
 
 MOST_LINES = 60
 MOST_PATH_WEIGHTS = 2000  # a path takes twenty fits
+Schedule = Literal["constant", "cosine", "linear", "exponential", "warmup-cosine"]
 Names = list[str] | None
 
 
@@ -37,7 +37,7 @@ def train_command(
         Literal["l2", "l1"] | None, Option(help="Choose this penalty by cross-validation.")
     ] = None,
     sgd: Annotated[bool, Option("--sgd", help="Use verified SGD, as the next five imply.")] = False,
-    schedule: Annotated[ScheduleName | None, Option(help="By default, cosine.")] = None,
+    schedule: Annotated[Schedule | None, Option(help="By default, cosine.")] = None,
     rate: Annotated[float | None, Option(help="The highest learning rate; 0.3.")] = None,
     epochs: Annotated[int | None, Option(help="By default, 30.")] = None,
     batch_size: Annotated[int | None, Option(help="By default, 64.")] = None,
@@ -53,6 +53,10 @@ def train_command(
     dates: options.Dates = None,
 ) -> None:
     """Fit a model to a file, report on held-out rows, and save it."""
+    from jax_linclass import files
+    from jax_linclass.files.methods import checkpoint_path
+    from jax_linclass.output.progress import progress_bar
+
     given: dict[str, Any] = {
         "schedule": schedule,
         "rate": rate,
@@ -85,7 +89,7 @@ def _split(options: Names) -> list[str]:
     return [name for line in csv.reader(options or [], skipinitialspace=True) for name in line]
 
 
-def _report(trained: files.Trained) -> dict[str, Any]:
+def _report(trained: "files.Trained") -> dict[str, Any]:
     model, held = trained.model, trained.held_out
     report: dict[str, Any] = {
         "rows": model.n_rows,
@@ -144,8 +148,12 @@ def _shortened(names: list[str], most: int) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
-def _plot(trained: files.Trained, descent: files.Descent | None, paths: dict[str, Path]) -> None:
+def _plot(
+    trained: "files.Trained", descent: "files.Descent | None", paths: dict[str, Path]
+) -> None:
     from jax_linclass import plots
+    from jax_linclass.output.progress import progress_bar
+    from jax_linclass.research.path import path
 
     model, held, (x, y, weight, _) = trained.model, trained.held_out, trained.sample
     titles = [f"{term}, standardised" for term in model.terms] if x.shape[1] == 2 else None

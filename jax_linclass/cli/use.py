@@ -3,17 +3,17 @@
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from typer import Option
 
-from jax_linclass import files
 from jax_linclass.cli import options, output
-from jax_linclass.cli.cache import use_compilation_cache
 from jax_linclass.cli.output import say
-from jax_linclass.files.inspection import weights_by_column
 from jax_linclass.output.atomic import replacing
+
+if TYPE_CHECKING:
+    from jax_linclass import files
 
 MOST_CLASSES_SHOWN = 30
 
@@ -28,8 +28,9 @@ def predict(
     dates: options.Dates = None,
 ) -> None:
     """Write CSV with one row per input row: `prediction`, then `p_<class>` per class."""
+    from jax_linclass import files
+
     output.check_outputs([out], [model, data])
-    use_compilation_cache()
     loaded, form = files.load_model(model), files.Format(encoding, header, decimal, dates)
     with replacing(out) if out else nullcontext(sys.stdout.buffer) as file:
         files.write_predictions(loaded, data, file, form, output.note)
@@ -46,9 +47,10 @@ def evaluate(
     dates: options.Dates = None,
 ) -> None:
     """Report accuracy, log loss, AUC, figures per class and the confusion matrix."""
+    from jax_linclass import files
+
     pictures = output.plot_paths(plots, "confusion", "calibration")
     output.check_outputs(pictures.values(), [model, data])
-    use_compilation_cache()
     form = files.Format(encoding, header, decimal, dates)
     found = files.evaluate(files.load_model(model), data, form, output.note)
     per_class, names, confusion = found.per_class(), found.classes, found.confusion.astype(int)
@@ -86,6 +88,8 @@ def inspect(
     as_json: options.AsJson = False,
 ) -> None:
     """Show the coefficients in the columns' own units, with any standard errors."""
+    from jax_linclass import files
+
     pictures = output.plot_paths(plots, "weights")
     output.check_outputs(pictures.values(), [model])
     loaded = files.load_model(model)
@@ -102,12 +106,13 @@ def inspect(
         _print_coefficients(loaded, found, top)
     if pictures:
         from jax_linclass import plots as draw
+        from jax_linclass.files.inspection import weights_by_column
 
         figure = draw.weights(weights_by_column(loaded), image, loaded.classes)
         output.save_plot(figure, pictures["weights"])
 
 
-def _print_coefficients(model: files.Model, found: files.Coefficients, top: int) -> None:
+def _print_coefficients(model: "files.Model", found: "files.Coefficients", top: int) -> None:
     terms, classes, values, errors = found
     what = "of each class" if len(classes) > 1 else "of {1!r} against {0!r}".format(*model.classes)
     days = " Dates count in days." * any(feature.kind == "date" for feature in model.features)

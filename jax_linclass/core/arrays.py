@@ -7,10 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+HOST_TYPES = (np.ndarray, np.generic, float, int)
+
 
 def namespace(values: object) -> ModuleType:
     """`jax.numpy` or `numpy`. Code that is written against it runs compiled or at once."""
-    return np if isinstance(values, np.ndarray | np.generic | float | int) else jnp
+    return np if isinstance(values, HOST_TYPES) else jnp
 
 
 def sigmoid(z: Array) -> Array:
@@ -25,7 +27,8 @@ def softplus(z: Array) -> Array:
 
 def softmax(z: Array) -> Array:
     odds = namespace(z).exp(_below_top(z))
-    return odds / odds.sum(axis=0)
+    odds /= odds.sum(axis=0)
+    return odds
 
 
 def log_softmax(z: Array) -> Array:

@@ -1,10 +1,10 @@
 """The core's gradient as a CPU takes it fastest: by blocks of rows, so that x is read only once."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jax_linclass.core import gradients
@@ -14,6 +14,9 @@ from jax_linclass.rows.staging import FEWEST_SLAB_ROWS, row_entries
 from jax_linclass.runtime.arrays import materialised
 from jax_linclass.runtime.control import combine
 
+T = TypeVar("T")
+
+SIZE_ROWS = 512
 BLOCK_BYTES = 2**23  # stays in cache between the two products, and still occupies every core
 
 
@@ -33,27 +36,48 @@ class _ByRows(NamedTuple):
         return materialised(r @ self.x)
 
 
-def grad_in_blocks(
-    params: Params, x: Matrix, y: Array, l2: ArrayLike, weight: Array, kind: str
-) -> Params:
+def in_blocks(
+    formula: Callable[..., T],
+    params: Params,
+    x: Matrix,
+    y: Array,
+    l2: ArrayLike,
+    weight: Array,
+    kind: str,
+) -> T:
+    """For a formula that adds up over the rows."""
     if not isinstance(x, jax.Array):
-        return gradients.grad(params, x, y, l2, weight, kind)
+        return formula(params, x, y, l2, weight, kind)
     (n, d), k = x.shape, len(params.b)
     size = BLOCK_BYTES // (params.w.dtype.itemsize * row_entries(d, k)) // 128 * 128
 
-    def part(start: ArrayLike, length: int, l2: ArrayLike) -> Params:
+    def part(start: ArrayLike, length: int, l2: ArrayLike) -> T:
         cut = partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=length)
-        rows: Matrix = _ByRows(cut(x))
-        return gradients.grad(params, rows, cut(y), l2, cut(weight) * (length / n), kind)
+        return formula(params, _ByRows(cut(x)), cut(y), l2, cut(weight) * (length / n), kind)
 
-    def in_blocks() -> Params:
+    def blocked() -> T:
         n_full = (n - 1) // size
         last = part(n_full * size, n - n_full * size, l2)
         return jax.lax.fori_loop(
             0, n_full, lambda i, sum: combine(sum, part(i * size, size, 0.0)), last
         )
 
-    at_once = partial(part, jnp.int32(0), n, l2)
+    at_once = partial(part, 0, n, l2)
     if not FEWEST_SLAB_ROWS <= size <= n // 2:
         return at_once()
-    return jax.lax.platform_dependent(cpu=in_blocks, default=at_once)
+    return jax.lax.platform_dependent(cpu=blocked, default=at_once)
+
+
+def grad_by_rows(params: Params, x: Matrix, *rest: Matrix) -> Params:
+    """At once, so that in a step it shares its logits with the loss."""
+    rows: Matrix = _ByRows(x) if isinstance(x, jax.Array) else x
+    return gradients.grad(params, rows, *rest)
+
+
+def sampled_term_sizes(
+    params: Params, x: Matrix, y: Array, l2: ArrayLike, weight: Array, kind: str
+) -> Params:
+    """Rough sizes will do, and a few hundred rows give them."""
+    stride = max(x.shape[0] // SIZE_ROWS, 1) if isinstance(x, jax.Array) else 1
+    rows = (x, y, l2, weight) if stride == 1 else (x[::stride], y[::stride], l2, weight[::stride])
+    return gradients.term_sizes(params, *rows, kind)

@@ -24,6 +24,7 @@ from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers
 from jax_linclass.inputs.frames import column_names
 from jax_linclass.rows.sparse import from_csr, from_traced_bcoo
+from jax_linclass.runtime.arrays import on_host
 from jax_linclass.runtime.explicit import on_any_mesh
 from jax_linclass.runtime.tracing import has_tracer, is_traced, to_host, widest_float
 
@@ -34,8 +35,8 @@ F = TypeVar("F", bound=Callable)
 def shown_as(formula: Callable, wrapper: F) -> F:
     """The wrapper's keywords, with the formula's name, docstring and source."""
     signature = inspect.signature(wrapper)
-    wrapper.__qualname__ = formula.__name__  # for the message about a misspelt keyword
-    public = update_wrapper(on_any_mesh(wrapper), formula)
+    inspect.unwrap(wrapper).__qualname__ = formula.__name__  # for a misspelt keyword's message
+    public = update_wrapper(wrapper, formula)
     public.__signature__, public.__module__ = signature, "jax_linclass"  # type: ignore[attr-defined]
     return public  # type: ignore[return-value]
 
@@ -47,9 +48,12 @@ def _on_rows(formula: Callable[[Params, Matrix], Array]) -> Callable[[Params, Fe
         names, matrix = column_names(x), checks.as_matrix(x)
         if matrix.ndim not in (1, 2):
             raise ValueError(f"x must have shape (rows, features), not {matrix.shape}.")
+        params = checks.as_params(params, matrix.shape[-1])
+        if (on_host(matrix) or sparse.issparse(matrix)) and all(map(on_host, params)):
+            return _at_once(formula, params, matrix, names)
         return _run(compiled, params, Batch(matrix, None), names, {})
 
-    return shown_as(formula, checked)
+    return shown_as(formula, on_any_mesh(checked))
 
 
 def _on_batch(formula: Callable[..., T], compiled: Callable[..., T]) -> Callable[..., T]:
@@ -66,7 +70,7 @@ def _on_batch(formula: Callable[..., T], compiled: Callable[..., T]) -> Callable
         options = given(l2=l2, sample_weight=sample_weight, kind=kind, total_weight=total_weight)
         return _run_on_batch(compiled, params, x, y, options)
 
-    return shown_as(formula, checked)
+    return shown_as(formula, on_any_mesh(checked))
 
 
 logits, predict = _on_rows(model.logits), _on_rows(model.predict)
@@ -75,6 +79,7 @@ loss, grad = _on_batch(gradients.loss, guarded.loss), _on_batch(gradients.grad, 
 
 
 @partial(shown_as, gradients.check_grad)
+@on_any_mesh
 def check_grad(
     params: Params,
     x: Features,
@@ -102,7 +107,7 @@ def given(**options: object) -> dict:
 
 def unchecked(grad_fn: Callable[..., Params]) -> Callable[..., Params]:
     """For rows that have been checked already."""
-    return guarded.grad if grad_fn is grad else grad_fn
+    return guarded.grad_in_step if grad_fn is grad else grad_fn
 
 
 def check_options(options: dict, n_features: int) -> None:
@@ -141,6 +146,18 @@ def find_cause(params: Params, batch: Batch, names: list[str] | None) -> None:
         )
 
 
+def _at_once(formula: Callable, params: Params, x: Matrix, names: list[str] | None) -> Matrix:
+    dtype = np.promote_types(checks.float_dtype(x), checks.float_dtype(params.w))
+    with np.errstate(all="ignore"):
+        operands = (
+            Params(*(part.astype(dtype, copy=False) for part in params)),
+            x.astype(dtype, copy=False),
+        )
+        result = guarded.on_rows(formula, *operands)
+    _check_sound(result, params, Batch(x, None), names, dtype)
+    return np.asarray(result, order="C")
+
+
 def _run_on_batch(fn: Callable[..., T], params: Params, x: Matrix, y: Matrix, options: dict) -> T:
     names, x, weight = column_names(x), checks.as_matrix(x), options.get("sample_weight")
     if x.ndim == 1 and len(x) == len(params[0]):
@@ -172,15 +189,23 @@ def _run(
         result = fn(*operands, *labels, **options)
         if has_tracer(result):
             return result
-        if not all(_is_sound(part) for part in jax.tree.leaves(result)):
-            find_cause(params, batch, names)
-            if batch.y is None:
-                raise ValueError(f"x @ w is too large for {dtype}. Rescale x.")
+        _check_sound(result, params, batch, names, dtype)
         return to_host(result) if widened else result
 
 
+def _check_sound(
+    result: object, params: Params, batch: Batch, names: list[str] | None, dtype: np.dtype
+) -> None:
+    if not all(_is_sound(part) for part in jax.tree.leaves(result)):
+        find_cause(params, batch, names)
+        if batch.y is None:
+            raise ValueError(f"x @ w is too large for {dtype}. Rescale x.")
+
+
 def _is_sound(result: Matrix) -> bool:
-    result = (np if checks.readable(result) and result.size < 2**20 else jnp).asarray(result)
+    result = (
+        np if on_host(result) or (checks.readable(result) and result.size < 2**20) else jnp
+    ).asarray(result)
     return bool(
         (result >= 0 if result.dtype.kind == "i" else namespace(result).isfinite(result)).all()
     )

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jax_linclass.core import gradients, model
 from jax_linclass.core.arrays import namespace
 from jax_linclass.core.model import Params
-from jax_linclass.functions.blocked import grad_in_blocks
+from jax_linclass.functions import blocked
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.inputs.guards import valid_weights
 
@@ -47,8 +47,8 @@ def _on_batch(formula: Callable[..., T]) -> Callable[..., T]:
     return guarded
 
 
-loss, grad = _on_batch(gradients.loss), _on_batch(grad_in_blocks)
-term_sizes = _on_batch(gradients.term_sizes)
+loss, grad = _on_batch(gradients.loss), _on_batch(partial(blocked.in_blocks, gradients.grad))
+grad_in_step, term_sizes = _on_batch(blocked.grad_by_rows), _on_batch(blocked.sampled_term_sizes)
 
 
 def with_options(

@@ -12,7 +12,7 @@ from jax_linclass.core import losses
 from jax_linclass.core.arrays import namespace
 from jax_linclass.inputs.batch import Batch, Features, Numbers
 from jax_linclass.research.folds import make_folds
-from jax_linclass.research.grids import make_grid
+from jax_linclass.research.grids import make_grid, n_points
 from jax_linclass.research.path import walk
 from jax_linclass.rows.block import Block
 from jax_linclass.runtime.explicit import on_any_mesh
@@ -60,6 +60,7 @@ def cross_validate(
     tol: float = DEFAULT_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
     mesh: Mesh | None = None,
+    jit: bool | None = None,
 ) -> CrossValidation:
     """Score a grid of penalties on held-out rows, and refit the best. The rest is as for `path`.
 
@@ -75,7 +76,19 @@ def cross_validate(
     ((5, 2), 0.01)
     """
     batch = Batch(x, y, sample_weight, offset)
-    task = open_task(batch, n_classes, (key, l2, l1), bias, tol, max_iter, mesh, resident=True)
+    n_fits = n_points(l2, l1) * (folds if isinstance(folds, int) else 5)
+    task = open_task(
+        batch,
+        n_classes,
+        (key, l2, l1),
+        bias,
+        tol,
+        max_iter,
+        mesh,
+        jit,
+        resident=True,
+        n_fits=n_fits,
+    )
     if task.data.traced:
         raise ValueError(
             "cross_validate works only outside jit and vmap. Inside them use fit_many."

@@ -25,6 +25,15 @@ class Grid(NamedTuple):
     l1: Matrix
 
 
+def n_points(l2: Matrix, l1: Matrix) -> int:
+    """Before the grid is made or checked."""
+    if isinstance(l2, str) or isinstance(l1, str) or (l2 is None and l1 is None):
+        return N_POINTS
+    return max(
+        len(p) if hasattr(p, "__len__") and getattr(p, "ndim", True) else 1 for p in (l2, l1)
+    )
+
+
 def make_grid(task: Task, l2: Matrix, l1: Matrix) -> tuple[Grid, WarmStart]:
     """A number stands at every point. "auto" is a grid from no effect down to little penalty."""
     penalties, warm = {"l2": "auto" if l2 is None and l1 is None else l2, "l1": l1}, WarmStart()

@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers, Source
-from jax_linclass.research.grids import Grid, make_grid
+from jax_linclass.research.grids import Grid, make_grid, n_points
 from jax_linclass.runtime.explicit import on_any_mesh
 from jax_linclass.runtime.tracing import has_tracer
 from jax_linclass.solver.lanes import Progress
@@ -32,6 +32,7 @@ def path(
     tol: float = DEFAULT_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
     mesh: Mesh | None = None,
+    jit: bool | None = None,
 ) -> Fit:
     """A `Fit` whose fields have a leading axis, in the order of the grid.
 
@@ -49,7 +50,9 @@ def path(
     array([0.  , 0.5 , 0.86])
     """
     batch = Batch(x, y, sample_weight, offset)
-    task = open_task(batch, n_classes, (l2, l1), bias, tol, max_iter, mesh)
+    task = open_task(
+        batch, n_classes, (l2, l1), bias, tol, max_iter, mesh, jit, n_fits=n_points(l2, l1)
+    )
     (grid, warm), fits = make_grid(task, l2, l1), {}
     for point, fit, _ in walk(task, grid, warm):
         fits[point] = fit

@@ -34,6 +34,7 @@ def fit_many(
     tol: float = DEFAULT_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
     mesh: Mesh | None = None,
+    jit: bool | None = None,
 ) -> Fit:
     """One fit for each line of `sample_weight` (fits, n). The rest is as for `path`.
 
@@ -47,7 +48,17 @@ def fit_many(
     weights = checks.as_numbers("sample_weight", sample_weight)
     batch = Batch(x, y, None, offset)
     task = open_task(
-        batch, n_classes, (weights, l2, l1), bias, tol, max_iter, mesh, resident=True, exact=True
+        batch,
+        n_classes,
+        (weights, l2, l1),
+        bias,
+        tol,
+        max_iter,
+        mesh,
+        jit,
+        resident=True,
+        exact=True,
+        n_fits=len(weights) if weights.ndim else 1,
     )
     n = len(task.data.row_weights())
     if weights.ndim != 2 or weights.shape[1] != n or not len(weights):
@@ -80,6 +91,7 @@ def bootstrap(
     tol: float = DEFAULT_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
     mesh: Mesh | None = None,
+    jit: bool | None = None,
 ) -> Fit:
     """Fits to rows drawn with replacement, as from `fit_many`.
 
@@ -96,7 +108,17 @@ def bootstrap(
         raise ValueError(f"n_resamples must be a whole number from 1 up, not {n_resamples}.")
     batch = Batch(x, y, sample_weight, offset)
     task = open_task(
-        batch, n_classes, (key, l2, l1), bias, tol, max_iter, mesh, resident=True, exact=True
+        batch,
+        n_classes,
+        (key, l2, l1),
+        bias,
+        tol,
+        max_iter,
+        mesh,
+        jit,
+        resident=True,
+        exact=True,
+        n_fits=n_resamples,
     )
     data, weight = task.data, task.data.row_weights()
     first = meshes.sum_before(data.mesh, len(weight))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, Shaped
 from jax_linclass.core.arrays import namespace
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.rows.sparse import Sparse
-from jax_linclass.runtime.arrays import times_transposed
+from jax_linclass.runtime.arrays import on_host, times_transposed
 from jax_linclass.runtime.control import Reduction
 
 T = TypeVar("T")
@@ -60,7 +60,11 @@ class Rows(Protocol):
 
 def times_rows(w: Float[Array, "k d"], x: Matrix) -> Float[Array, "k rows"]:
     """w @ x.T. With rows on the last axis, a softmax over few classes vectorises well."""
-    return x.times_transposed(w) if isinstance(x, Sparse) else times_transposed(w, x)
+    if isinstance(x, Sparse):
+        return x.times_transposed(w)
+    if on_host(w) and 1 < len(w) < x.shape[1]:  # BLAS is quicker this way round
+        return (x @ w.T.copy()).T.copy()
+    return times_transposed(w, x)
 
 
 def dense_columns(x: Matrix, columns: Int[Array, " m"]) -> Float[Array, "rows m"]:

@@ -12,9 +12,10 @@ from jax_linclass.inputs.batch import Batch, Chunks, Matrix, own_rows
 from jax_linclass.rows import staging
 from jax_linclass.rows.block import Rows
 from jax_linclass.rows.driven import Driven, Streamed
+from jax_linclass.rows.host import HostRows, host_layout, host_rows
 from jax_linclass.rows.resident import Resident
 from jax_linclass.runtime import meshes
-from jax_linclass.runtime.profile import Profile, device_profile
+from jax_linclass.runtime.profile import HOST, Profile, device_profile
 from jax_linclass.runtime.tracing import exact_arithmetic, has_tracer
 
 
@@ -24,19 +25,55 @@ class Dataset:
     streamed: bool
     traced: bool
     mesh: Mesh | None
-    profile: Profile
     n_rows: int
+    most_rows: int  # in any one process or chunk
     n_features: int
     n_classes: int
     entries_per_row: float | None  # None if dense
     dtype: np.dtype
     shift: Matrix  # (d,), taken from x on its way to the device
     layout: staging.Layout
+    profile: Profile = HOST
     n_chunks: int = 1
     names: list[str] | None = None  # of the columns
 
+    @property
+    def at_once(self) -> bool:
+        """Whether NumPy works on the rows."""
+        return self.profile == HOST
+
+    def on_device(self, exact: bool = False) -> "Dataset":
+        """The same data for XLA. With `exact`, rows are not padded so as to share compiled code."""
+        profile, k, n_devices = (
+            device_profile(self.mesh),
+            n_logits(self.n_classes),
+            meshes.n_local_devices(self.mesh),
+        )
+        shape = (
+            -(-self.most_rows // n_devices),
+            self.n_features,
+            k,
+            self.entries_per_row is not None,
+        )
+        layout = staging.choose_layout(*shape, profile, exact or self.traced or self.streamed)
+        return replace(self, profile=profile, layout=layout)
+
+    def restricted(self, columns: np.ndarray) -> "Dataset":
+        """Some columns of rows that NumPy holds."""
+        batch = next(self.chunks())
+        batch = batch._replace(x=batch.x[:, columns])
+        stored = _entries(batch.x)
+        return replace(
+            self,
+            chunks=lambda: iter([batch]),
+            n_features=len(columns),
+            entries_per_row=stored and stored / self.n_rows,
+            shift=self.shift[columns],
+            layout=_layout(batch, self.n_classes),
+        )
+
     def rows(self, dtype: np.dtype) -> Rows:
-        """The rows as the solver sees them. Unless they are streamed, this copies x."""
+        """The rows as the solver sees them. On a device, this copies x."""
         if self.streamed:
             return Streamed(self.chunks, lambda batch: self.driven(self._stage(batch, dtype)))
         return self._stage(next(self.chunks()), dtype)
@@ -50,6 +87,8 @@ class Dataset:
         assert rows is not None
         if weights is None:
             return rows
+        if isinstance(rows, HostRows):
+            return rows.reweighted(weights)
         assert isinstance(rows, Resident)
         weights = staging.pad(weights, self.block_shape(), dtype := rows.blocks.weight.dtype)
         with exact_arithmetic(dtype == np.float64):
@@ -57,6 +96,8 @@ class Dataset:
         return replace(rows, blocks=blocks)
 
     def _stage(self, batch: Batch, dtype: np.dtype) -> Rows:
+        if self.at_once:
+            return host_rows(batch, self.shift, dtype, self.layout.block_rows)
         with exact_arithmetic(dtype == np.float64):
             return staging.stage(batch, self.shift, dtype, self.layout, self.mesh, self.traced)
 
@@ -86,12 +127,8 @@ def open_dataset(
     mesh: Mesh | None,
     bias: bool,
     traced: bool,
-    exact: bool = False,
 ) -> Dataset:
-    """Check the data. Without a bias nothing can absorb a shift, so there is none.
-
-    With `exact`, rows are not padded for the sake of sharing compiled code with similar data.
-    """
+    """Check the data, and lay it out for NumPy. Without a bias nothing can absorb a shift."""
     mesh = meshes.choose_mesh(mesh, batch.x)
     if sources.is_stream(batch.x, batch.y) and not (traced and batch.y is not None):
         if traced or meshes.spans_processes(mesh):
@@ -121,14 +158,14 @@ def open_dataset(
         streamed=False,
         traced=traced,
         mesh=mesh,
-        profile=device_profile(mesh),
         n_rows=int(sizes[:, 0].sum()),
         n_features=d,
         n_classes=n_classes,
         entries_per_row=None if entries is None else sizes[:, 3].sum() / sizes[:, 0].sum(),
         dtype=checks.float_dtype(batch.x),
         shift=shift,
-        layout=_layout(batch, int(sizes[:, 0].max()), n_classes, mesh, exact or traced),
+        layout=_layout(batch, n_classes),
+        most_rows=int(sizes[:, 0].max()),
         names=names,
     )
 
@@ -157,14 +194,14 @@ def _open_stream(chunks: Chunks, n_classes: int | None, mesh: Mesh | None, bias:
         streamed=True,
         traced=False,
         mesh=mesh,
-        profile=device_profile(mesh),
         n_rows=n_rows,
         n_features=first.x.shape[1],
         n_classes=counted,
         entries_per_row=entries / n_rows if is_sparse else None,
         dtype=dtype,
         shift=_common_shift(np.array(shifts), is_sparse),
-        layout=_layout(first, first.x.shape[0], counted, mesh, exact=True),
+        layout=_layout(first, counted),
+        most_rows=first.x.shape[0],
         n_chunks=n_chunks,
     )
 
@@ -179,15 +216,12 @@ def _common_shift(shifts: np.ndarray, is_sparse: bool) -> np.ndarray:
     return np.where(shifts.all(axis=0), median, 0) if is_sparse else median
 
 
-def _layout(batch: Batch, n: int, n_classes: int, mesh: Mesh | None, exact: bool) -> staging.Layout:
-    return staging.choose_layout(
-        -(-n // meshes.n_local_devices(mesh)),
-        batch.x.shape[1],
-        n_logits(n_classes),
-        _entries(batch.x) is not None,
-        device_profile(mesh),
-        exact,
+def _layout(batch: Batch, n_classes: int) -> staging.Layout:
+    (n, d), stored = batch.x.shape, _entries(batch.x)
+    entries = (n * d if stored is None else stored) + n * staging.row_entries(
+        0, n_logits(n_classes)
     )
+    return host_layout(n, entries, stored is not None, HOST.cache_entries)
 
 
 def _check_offset(batch: Batch, n_classes: int) -> None:

@@ -1,5 +1,6 @@
 """From a user's arrays to blocks on devices, in one copy that shifts, casts and pads."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -73,14 +74,18 @@ def choose_shift(batch: Batch) -> Matrix:
     if is_bcoo(x):
         return np.zeros(d)
     if sparse.issparse(x):  # only a column with no gaps can be shifted and stay sparse
-        full = np.flatnonzero(np.bincount(x.indices, minlength=d) == n)
+        first, last = (
+            x.indices[x.indptr[i] : x.indptr[i + 1]] for i in (0, np.diff(x.indptr).argmin())
+        )
+        possible = len(np.intersect1d(first, last))
+        full = np.flatnonzero(np.bincount(x.indices, minlength=d) == n) if possible else first[:0]
         shift = np.zeros(d)
         if len(full):
             shift[full] = _typical(x[_spread_rows(n, weight)][:, full].toarray())
         return shift
     if has_tracer(x):
         return jax.lax.stop_gradient(_typical(x[_spread_rows(n, weight)]))
-    with jax.ensure_compile_time_eval():
+    with jax.ensure_compile_time_eval() if isinstance(x, jax.Array) else nullcontext():
         return _typical(np.asarray(x[_spread_rows(n, weight)], np.float64))
 
 

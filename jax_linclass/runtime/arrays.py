@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jax_linclass.core.arrays import namespace
+from jax_linclass.core.arrays import HOST_TYPES, namespace
 
 Index = int | slice | Array | EllipsisType | tuple
 
@@ -15,11 +15,11 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def on_host(values: object) -> bool:
-    return namespace(values) is np
+    return isinstance(values, HOST_TYPES)
 
 
 def eps_of(values: Array) -> float:
-    return float(np.finfo(values.dtype).eps)
+    return 2.0**-23 if values.dtype.itemsize == 4 else 2.0**-52
 
 
 def set_at(values: Array, index: Index, new: ArrayLike, reuse: bool = False) -> Array:

@@ -18,6 +18,7 @@ UNOPTIMISED = {"xla_backend_optimization_level": 0}
 MOST_PROGRAMS = 64
 
 _lock, _limits, _users = threading.Lock(), ExitStack(), 0
+_blas = ThreadpoolController().select(user_api="blas")
 _programs: list = []  # a jitted function, once for each time that it was compiled
 
 
@@ -37,7 +38,7 @@ def _jitted(fn: Callable, profile: Profile, tiny: bool, static: tuple[str, ...])
         _programs.append(jitted)
         return fn(*args, **keywords)
 
-    options = _known_options(profile.compiler_options)
+    options = compiler_options(profile)
     options = options | UNOPTIMISED if tiny and options else options
     jitted = jax.jit(counted, static_argnames=static, compiler_options=options)
     return jitted
@@ -46,11 +47,11 @@ def _jitted(fn: Callable, profile: Profile, tiny: bool, static: tuple[str, ...])
 @contextmanager
 def quiet_blas() -> Iterator[None]:
     """One BLAS thread meanwhile. After each small factorisation the others would spin on the
-    cores that XLA needs, which costs a third of a fit's time on two cores."""
+    cores that the passes need, which costs a third of a fit's time on two cores."""
     global _users
     with _lock:
         if not _users:
-            _limits.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            _limits.enter_context(_blas.limit(limits=1))
         _users += 1
     try:
         yield
@@ -62,17 +63,12 @@ def quiet_blas() -> Iterator[None]:
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-@cache
-def _known_options(options: tuple) -> dict[str, str | int]:
+def compiler_options(profile: Profile) -> dict[str, str | int]:
     """XLA's options come and go with its versions."""
     known, nothing = {}, jax.jit(lambda x: x).lower(np.float32(0))
-    for name, value in options:
+    for name, value in profile.compiler_options:
         try:
-            nothing.compile({name: value})
+            nothing.compile({name: value})  # type: ignore[dict-item]
         except jax.errors.JaxRuntimeError:
             continue
         known[name] = value

@@ -14,6 +14,7 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, ArrayLike, Bool
 
+from jax_linclass.core.arrays import HOST_TYPES, namespace
 from jax_linclass.core.losses import Scalar
 from jax_linclass.runtime.arrays import on_host
 
@@ -33,7 +34,7 @@ def while_loop(keep_going: Callable[[T], Flag], body: Callable[[T], T], state: T
 
 
 def repeat(count: int | Array, body: Callable[[int, T], T], state: T) -> T:
-    if not on_host(jax.tree.leaves(state)[0]):
+    if not on_host(_first(state)):
         return jax.lax.fori_loop(0, count, body, state)
     for i in range(count):
         state = body(i, state)
@@ -42,21 +43,32 @@ def repeat(count: int | Array, body: Callable[[int, T], T], state: T) -> T:
 
 def choose(condition: Flag | bool, yes: T | float, no: T | float) -> T:
     """One of two values that are both at hand. A Python number takes the other's type."""
-    if not on_host(condition):
+    if not isinstance(condition, HOST_TYPES):
         return jax.tree.map(partial(jnp.where, condition), yes, no)
     chosen, other = (yes, no) if condition else (no, yes)
-    if type(chosen) in (int, float) and isinstance(other, np.generic | np.ndarray):
-        return np.full_like(other, chosen) if other.ndim else other.dtype.type(chosen)  # type: ignore[return-value]
-    return chosen  # type: ignore[return-value]
+    if type(chosen) not in (int, float):
+        return chosen  # type: ignore[return-value]
+    if isinstance(other, np.generic):
+        return type(other)(chosen)  # type: ignore
+    return namespace(other).full_like(other, chosen)
 
 
 def smaller(a: Scalar, b: Scalar | float) -> Scalar:
     """For one value each. NumPy's own takes ten times as long."""
-    return choose(b < a, b, a) if on_host(a) and on_host(b) else jnp.minimum(a, b)
+    if isinstance(a, HOST_TYPES) and isinstance(b, HOST_TYPES):
+        return type(a)(b) if b < a else a
+    return jnp.minimum(a, b)
 
 
 def larger(a: Scalar, b: Scalar | float) -> Scalar:
-    return choose(b > a, b, a) if on_host(a) and on_host(b) else jnp.maximum(a, b)
+    if isinstance(a, HOST_TYPES) and isinstance(b, HOST_TYPES):
+        return type(a)(b) if b > a else a
+    return jnp.maximum(a, b)
+
+
+def known_true(condition: Flag) -> bool:
+    """For short cuts on NumPy past work that changes nothing. Compiled code takes the long way."""
+    return isinstance(condition, HOST_TYPES) and bool(condition)
 
 
 def when(condition: Flag, compute: Callable[[], T], otherwise: T) -> T:
@@ -86,7 +98,7 @@ def combine(first: T, second: T, op: Reduction = "sum") -> T:
 
 def fold(fn: Callable[[U], T], stack: U, op: Reduction = "sum") -> T:
     """Combine `fn` over a leading axis, one item at a time, so that each stays in cache."""
-    first = jax.tree.leaves(stack)[0]
+    first = _first(stack)
     if len(first) == 1 or on_host(first):
         return reduce(partial(combine, op=op), (fn(item(stack, i)) for i in range(len(first))))
     fn = jax.jit(fn, inline=True)  # traced once, for both the shapes and the loop
@@ -99,9 +111,9 @@ def fold(fn: Callable[[U], T], stack: U, op: Reduction = "sum") -> T:
 
 def each(fn: Callable[[U], T], stack: U, heavy: bool = False) -> T:
     """Stack `fn` over a leading axis. NumPy shares `heavy` items among threads."""
-    first = jax.tree.leaves(stack)[0]
+    first = _first(stack)
     if len(first) == 1:  # with no loop to compile
-        return jax.tree.map(lambda a: a[None], fn(item(stack, 0)))
+        return _mapped(lambda a: a[None], fn(item(stack, 0)))
     if not on_host(first):
         return jax.lax.map(fn, stack)
     results = (in_threads if heavy else map)(lambda i: fn(item(stack, i)), range(len(first)))
@@ -116,7 +128,18 @@ def each_in_place(fn: Callable[[Array, U], Array], values: Array, rest: U, heavy
 
 
 def item(stack: T, place: int) -> T:
-    return jax.tree.map(lambda a: a[place], stack)
+    return _mapped(lambda a: a[place], stack)
+
+
+def _first(tree: object) -> Array:
+    return _first(tree[0]) if type(tree) is tuple else jax.tree.leaves(tree)[0]
+
+
+def _mapped(fn: Callable, tree: T) -> T:
+    """`jax.tree.map`, which is slow beside NumPy's work on a small problem."""
+    if type(tree) is tuple:
+        return tuple(_mapped(fn, part) for part in tree)  # type: ignore
+    return fn(tree) if isinstance(tree, np.ndarray) else jax.tree.map(fn, tree)
 
 
 def n_cores() -> int:

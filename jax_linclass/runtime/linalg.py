@@ -25,7 +25,15 @@ MAX_PANELS = 8
 def with_unit_diagonal(values: Square, unit: Float[Array, " order"]) -> Square:
     """`unit * values * unit`, with whatever makes its diagonal 1 added to that."""
     xp = namespace(values)
-    return xp.where(xp.eye(len(unit), dtype=bool), 1, values * unit * unit[:, None])
+    return _with_diagonal(values * unit * unit[:, None], xp.ones_like(unit))
+
+
+def _with_diagonal(matrix: Square, diagonal: Float[Array, " order"]) -> Square:
+    """`matrix` is used up."""
+    if not on_host(matrix):
+        return jnp.where(jnp.eye(len(matrix), dtype=bool), diagonal, matrix)
+    np.fill_diagonal(matrix, diagonal)  # type: ignore[call-overload, arg-type]
+    return matrix
 
 
 def inverse_root(matrix: Square) -> tuple[Square, Array]:
@@ -102,13 +110,12 @@ def _with_least_jitter(factorise: Callable, matrix: Square) -> tuple[Square, Arr
         return factorise(matrix, jitter), jitter
 
     xp, least = namespace(matrix), JITTER_IN_EPS * eps_of(matrix)
-    failed = xp.broadcast_to(xp.asarray(np.nan, matrix.dtype), matrix.shape)
-    start = failed, xp.asarray(least / JITTER_GROWTH, matrix.dtype)
+    start = xp.full_like(matrix, np.nan), xp.asarray(least / JITTER_GROWTH, matrix.dtype)
     return while_loop(lambda state: xp.isnan(state[0][-1, -1]) & (state[1] < 10), attempt, start)
 
 
 def _cholesky(matrix: Square, jitter: Array) -> Square:
-    return _lower_factor(matrix + jitter * namespace(matrix).eye(len(matrix), dtype=matrix.dtype))
+    return _lower_factor(_with_diagonal(matrix.copy(), matrix.diagonal() + jitter))
 
 
 def _inverse_root(matrix: Square, jitter: Array) -> Square:

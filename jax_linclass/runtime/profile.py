@@ -31,7 +31,7 @@ CPU = Profile(
     value_s=3e-9,
     gather_s=0.7e-9,
     launch_s=2.5e-5,
-    compile_s=4.0,
+    compile_s=5.0,
     cache_entries=2**19,
     cached=True,
     lane_entries=2**20,
@@ -42,6 +42,16 @@ CPU = Profile(
         ("xla_cpu_use_fusion_emitters", False),
         ("xla_cpu_prefer_vector_width", 512),
     ),
+)
+# NumPy and SciPy on the same CPU: nothing to compile, but no operations are fused.
+HOST = replace(
+    CPU,
+    matmul_flops_per_s=1.5e11,
+    value_s=7e-9,
+    launch_s=1.5e-4,
+    compile_s=0.0,
+    cache_entries=2**18,
+    compiler_options=(),
 )
 # These two are from makers' data sheets, and have not been measured.
 GPU = Profile(

@@ -6,17 +6,25 @@ from typing import TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 T = TypeVar("T")
+
+_NO_TRACE = get_opaque_trace_state()
 
 
 def has_tracer(*values: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def in_transformation() -> bool:
+    """Whether the call is inside jit, vmap or grad. Asking does not start JAX's runtime."""
+    return get_opaque_trace_state() != _NO_TRACE
+
+
 def is_traced(*values: object) -> bool:
     """Whether work on these values would be traced. Inside jit even work on constants is."""
-    return has_tracer(values) or has_tracer(_constant())
+    return has_tracer(values) or (in_transformation() and has_tracer(_constant()))
 
 
 @jax.jit

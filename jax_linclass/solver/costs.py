@@ -17,6 +17,7 @@ class Costs(NamedTuple):
     k: int
     entries_per_row: float | None  # None if dense
     words: int  # in a value: 1 for float32 and 2 for float64
+    in_memory: bool = True
 
     def values(self, count: float) -> float:
         return count * self.profile.value_s

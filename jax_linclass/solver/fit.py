@@ -27,6 +27,7 @@ def fit(
     tol: float = DEFAULT_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
     mesh: Mesh | None = None,
+    jit: bool | None = None,
     progress: Callable[[int, float, float], None] | None = None,
 ) -> Fit:
     """Minimise the weighted mean cross-entropy + l2/2 * sum(w**2) + l1 * sum(|w|).
@@ -46,6 +47,8 @@ def fit(
         tol: the `gap` to prove, relative to the objective.
         max_iter: the most steps to take.
         mesh: devices to share the rows among. Across processes, each passes its own rows.
+        jit: True compiles the solver with XLA, and False runs it at once on NumPy. By default, host
+            data runs at once unless the work would repay compiling.
         progress: called at each step with the iteration, the objective and the last bound on the
             gap, which is infinite until the end is near.
 
@@ -64,5 +67,5 @@ def fit(
         progress(int(step.n_iter), float(step.objective), float(step.gap))
 
     batch = Batch(x, y, sample_weight, offset)
-    task = open_task(batch, n_classes, (l2, l1, init), bias, tol, max_iter, mesh)
+    task = open_task(batch, n_classes, (l2, l1, init), bias, tol, max_iter, mesh, jit)
     return proved(task, optimum(task, l2, l1, WarmStart(init), report=progress and report))

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 from jax_linclass.core.arrays import namespace
 from jax_linclass.core.losses import Scalar
 from jax_linclass.rows.block import Rows
-from jax_linclass.runtime.control import Flag, choose, larger, smaller, when, while_loop
+from jax_linclass.runtime.control import Flag, choose, known_true, larger, smaller, when, while_loop
 from jax_linclass.solver import gram
 from jax_linclass.solver.lasso import lasso_step, recentred
 from jax_linclass.solver.lbfgs import Pairs, forget, no_pairs, quasi_newton_step, remember
@@ -22,8 +22,10 @@ from jax_linclass.solver.plan import Measured
 from jax_linclass.solver.problem import Point, Problem, Theta, logits_at
 from jax_linclass.solver.proof import prove
 from jax_linclass.solver.review import Limits, Review, first_review, goal, review
+from jax_linclass.solver.walls import logits_before_walls
 
 GAINS_KEPT = 4
+FADING, ROUGH = 0.85, 1.2  # each step; and the roughness at which curvature lasts only one
 POLISHED = 1e-22  # a decrement that leaves the parameters right to about ten digits
 MISJUDGED_LENGTH = 0.01  # a step cut this short shows that the pairs mislead
 CURVATURE_CHANGING_GAIN = 3e-3  # of the objective
@@ -37,6 +39,8 @@ class State(NamedTuple):
     gains: Float[Array, " kept"]  # the falls that the steps did give, newest first
     scaling: Scalar  # L-BFGS's factor on the inverse curvature
     shortened: Flag  # whether the last step fell short of its end, and so of any exact zeros
+    roughness: Scalar  # a fading count of the steps that did
+    overshoot: Theta | None  # and what was cut off the last of them, under Newton's method
     stuck: Flag  # whether fresh curvature gave no descent
     due: Flag  # whether the descent waits for the proof
     review: Review
@@ -71,7 +75,12 @@ def minimise(
 
     def one_round(carry: tuple[State, Measured | None]) -> tuple[State, Measured | None]:
         state, last = carry
-        measure = partial(plan.curvature.measure, rows, problem, logits_at(state.point.theta))
+        logits, moving = logits_at(state.point.theta), problem
+        if plan.has_l1:
+            moving = problem._replace(free=problem.active(state.point.theta))
+        if state.overshoot is not None and not known_true(~state.overshoot.any()):
+            logits = logits_before_walls(state.point.theta, state.overshoot)
+        measure = partial(plan.curvature.measure, rows, moving, logits)
         if last is None:
             return descend(state, measure()), None
         measured = when(state.n_iter >= 0, measure, last)
@@ -84,7 +93,7 @@ def minimise(
 
 def _first_state(problem: Problem, theta: Theta) -> State:
     """With a zero gradient the first step is zero, and its search evaluates the starting point."""
-    xp, nothing = namespace(theta), first_review(problem)
+    xp, plan, nothing = namespace(theta), problem.plan, first_review(problem)
     infinity, no = nothing.goal, nothing.converged
     return State(
         point=Point(theta, infinity, xp.zeros_like(theta)),
@@ -94,6 +103,8 @@ def _first_state(problem: Problem, theta: Theta) -> State:
         gains=xp.zeros(GAINS_KEPT, theta.dtype),
         scaling=xp.ones_like(infinity)[()],
         shortened=no,
+        roughness=xp.zeros_like(infinity)[()],
+        overshoot=xp.zeros_like(theta) if plan.curvature.complete and not plan.lanes else None,
         stuck=no,
         due=no,
         review=nothing,
@@ -113,7 +124,9 @@ def _descend(
 
     def step(current: Round) -> Round:
         state, move = _propose(problem, limits, direction, current.state)
-        if report is not None and state.n_iter >= 0 and not state.due:
+        if known_true(state.due):
+            return current._replace(state=state)
+        if report is not None and state.n_iter >= 0:
             report(state)
         found = search(rows, problem, state.point, move, ~state.due)
         return _advance(problem, limits, current._replace(state=state), move, found)
@@ -145,6 +158,8 @@ def _propose(
 ) -> tuple[State, Theta]:
     """The next step, and whether to try the proof instead."""
     (theta, objective, gradient), started = state.point, state.n_iter >= 0
+    if known_true(~started):
+        return state, gradient
     step, scaling = direction(state)
     decrement = abs(slope(problem, theta, gradient, step)) / 2
     ready = decrement < goal(problem, limits, state.review, objective)
@@ -162,6 +177,9 @@ def _advance(problem: Problem, limits: Limits, current: Round, step: Theta, foun
     xp, state, moved = namespace(step), current.state, found.accepted
     point, failed = choose(moved, found.point, state.point), ~moved & ~state.due
     stuck = failed & (current.n_steps <= 0) & ~state.pairs.inverse.any()
+    cut, overshoot = moved & (found.length < 1), state.overshoot
+    if overshoot is not None:
+        overshoot = choose(cut, (1 - found.length) * step, overshoot * state.shortened / 2)
     step = choose(moved, found.length * step, 0)
     pairs = remember(state.pairs, step, point.gradient - state.point.gradient, moved)
     state = state._replace(
@@ -170,6 +188,8 @@ def _advance(problem: Problem, limits: Limits, current: Round, step: Theta, foun
         n_iter=state.n_iter + moved,
         gains=choose(moved, xp.concatenate([found.gain[None], state.gains[:-1]]), state.gains),
         shortened=choose(moved, found.length < 1, state.shortened),
+        roughness=FADING * state.roughness + cut,
+        overshoot=overshoot,
         stuck=stuck,
         due=state.due | stuck,
     )
@@ -195,12 +215,13 @@ def _worth_measuring(problem: Problem, limits: Limits, current: Round) -> Flag:
     earlier = (state.n_iter - n_steps).astype(gained.dtype)
     soon, late = smaller(larger(1.5 * earlier, cost / 5), cost / 2), larger(earlier / 2, 2 * cost)
     wait = choose(gained > CURVATURE_CHANGING_GAIN * objective, soon, late)
+    # Rows that are on their way to certainty, or back, change their curvature at every step.
+    creeping = state.review.proof.outside & (plan.curvature.sample_rows is None)
+    changing = (creeping | (state.roughness > ROUGH)) & plan.curvature.complete & (n_steps >= 1)
+    if known_true((n_steps < wait) | changing):
+        return changing
     # At the rate of the last few steps, the goal may come sooner than a measurement would pay.
     back = smaller(larger(n_steps - 1, 1), GAINS_KEPT - 1)
     rate = xp.log(state.gains[back] / state.gains[0]) / back.astype(gained.dtype)
     to_go = xp.log(state.gains[0] / (4 * goal(problem, limits, state.review, objective)))
-    worth = (n_steps >= larger(wait, 1)) & ~(to_go < rate * (cost / 2 + 3))
-    if plan.curvature.complete and plan.curvature.sample_rows is None:
-        # A row on its way to certainty loses its curvature from one step to the next.
-        worth |= state.review.proof.outside & (n_steps >= 1)
-    return worth
+    return changing | ((n_steps >= larger(wait, 1)) & ~(to_go < rate * (cost / 2 + 3)))

@@ -1,4 +1,4 @@
-"""Many weightings of one task under vmap, on as many lanes at a time as a bounded memory holds."""
+"""Many weightings of one task under vmap, in as many lanes as fit in memory, or in turn."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,9 +11,10 @@ from jaxtyping import Array
 from jax_linclass.inputs.batch import Matrix, Numbers
 from jax_linclass.rows.resident import Resident
 from jax_linclass.runtime.arrays import FLOAT32
-from jax_linclass.runtime.compiling import compiled
+from jax_linclass.runtime.compiling import compiled, quiet_blas
+from jax_linclass.solver.attempting import WarmStart, running
 from jax_linclass.solver.attempts import HASTY_ITER, Attempt
-from jax_linclass.solver.optimum import optimum, running
+from jax_linclass.solver.optimum import optimum
 from jax_linclass.solver.plan import Measured, Plan
 from jax_linclass.solver.result import Fit, Status
 from jax_linclass.solver.solve import Request, Solution, solve_whole, starting_curvature
@@ -48,6 +49,8 @@ def fit_lanes(
     # All lanes start from the optimum on the whole data, and from its curvature.
     whole, warm, _ = optimum(task, l2, l1)
     warm = warm if whole.status == Status.CONVERGED else warm._replace(params=None)
+    if data.at_once:
+        return _fit_in_turn(task, l2, l1, warm, items, weights_of, progress)
     rows, dtype = data.reweighted(warm.rows, None), np.dtype(warm.dtype)
     request = task.request(l2, l1, warm.params, dtype)
     steps = max(request.plan.measure_passes, FEWEST_ROUND_STEPS)
@@ -89,6 +92,31 @@ def fit_lanes(
         warm = alone.warm._replace(params=warm.params)
         _overwrite(fits, lane, alone.fit)
     return task.narrowed(fits, solutions)
+
+
+def _fit_in_turn(
+    task: Task,
+    l2: Matrix,
+    l1: Matrix,
+    warm: WarmStart,
+    items: Matrix,
+    weights_of: Callable[[Matrix], Matrix],
+    progress: Progress | None,
+) -> Fit:
+    """NumPy has no vmap."""
+    size = min(len(items), max(task.data.profile.lane_entries // task.data.n_rows, 1))
+    task, fits = replace(task, polishes=False), []
+    with quiet_blas():
+        warm = optimum(task, l2, l1, warm._replace(keeps_curvature=True)).warm._replace(
+            params=warm.params
+        )
+        for start in range(0, len(items), size):
+            lines = weights_of(np.resize(items[start : start + size], (size, *items.shape[1:])))
+            for weights in lines[: len(items) - start]:
+                fits.append(optimum(task, l2, l1, warm, weights).fit)
+                if progress is not None:
+                    progress(len(fits), len(items))
+    return jax.tree.map(lambda *parts: np.stack(parts), *fits)
 
 
 def _overwrite(lanes: T, places: np.ndarray | int, values: T) -> None:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from jax_linclass.core.arrays import namespace
 from jax_linclass.core.losses import Scalar
 from jax_linclass.runtime.arrays import set_at
-from jax_linclass.runtime.control import Flag, choose
+from jax_linclass.runtime.control import Flag, choose, known_true
 from jax_linclass.solver.plan import Inverse
 from jax_linclass.solver.problem import Theta
 
@@ -35,9 +35,7 @@ def no_pairs(theta: Theta) -> Pairs:
 
 
 def forget(pairs: Pairs, condition: Flag | bool) -> Pairs:
-    return pairs._replace(
-        inverse=choose(condition, namespace(pairs.inverse).zeros_like(pairs.inverse), pairs.inverse)
-    )
+    return pairs._replace(inverse=choose(condition, 0, pairs.inverse))
 
 
 def remember(pairs: Pairs, step: Theta, change: Theta, taken: Flag) -> Pairs:
@@ -57,6 +55,8 @@ def remember(pairs: Pairs, step: Theta, change: Theta, taken: Flag) -> Pairs:
 def quasi_newton_step(pairs: Pairs, start: Inverse, gradient: Theta) -> tuple[Theta, Scalar]:
     """The step, and the factor on `start` that the newest pair asks for (Oren and Luenberger)."""
     steps, changes, inverse, curvatures, newest = pairs
+    if known_true(~inverse.any()):
+        return -start.solve(gradient), 1 + inverse[0, 0]
     alpha = inverse @ (steps @ gradient.ravel())
     solved = start.solve(gradient - (alpha @ changes).reshape(gradient.shape))
     excess = inverse[newest, newest] * start.size(changes[newest].reshape(gradient.shape))

@@ -1,60 +1,28 @@
-"""The optimum of a task: attempts, each more careful than the last, until one ends in a proof.
+"""`optimum`: the attempts at a task, with two short cuts for rows that NumPy works on.
 
 This and `task.py` are all that the other packages need of the solver.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from dataclasses import replace
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float
 
 from jax_linclass.core.model import Params
 from jax_linclass.inputs.batch import Matrix, Numbers
-from jax_linclass.rows.block import Rows
-from jax_linclass.rows.dataset import Dataset
-from jax_linclass.rows.resident import Resident
-from jax_linclass.runtime.arrays import FLOAT32, FLOAT64
-from jax_linclass.runtime.compiling import compiled, quiet_blas
-from jax_linclass.runtime.tracing import exact_arithmetic, to_host, widest_float
-from jax_linclass.solver import solve
-from jax_linclass.solver.attempts import Attempt, Ladder
-from jax_linclass.solver.plan import Measured, Plan
-from jax_linclass.solver.planning import careful_plan
+from jax_linclass.solver.attempting import COLD, Outcome, WarmStart, attempted, running
+from jax_linclass.solver.planning import FEWEST_SCREENED
+from jax_linclass.solver.problem import evaluate, starting_point
 from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status
-from jax_linclass.solver.solve import Diagnosis, Request, Solution
 from jax_linclass.solver.task import Task
 
-TINY_WORK = 50_000  # padded rows times parameters, below which compiling is all the cost
+Report = Callable[[Fit], None]
+
 LEAST_SEPARATING_SHARE = 1e-3  # of the largest column's part, for another to be named
-
-
-class WarmStart(NamedTuple):
-    """What one fit can hand to the next fit of the same task."""
-
-    params: Params | None = None
-    keeps_curvature: bool = False
-    rows: Rows | None = None
-    dtype: np.dtype | None = None  # of the rows
-    curvature: tuple[Plan, Measured] | None = None
-
-    def staged(self, data: Dataset, dtype: np.dtype) -> "WarmStart":
-        """With the rows in this precision. Only one is kept at a time."""
-        if self.rows is not None and self.dtype == dtype:
-            return self
-        return self._replace(rows=data.rows(dtype), dtype=dtype, curvature=None)
-
-
-COLD = WarmStart()
-
-
-class Outcome(NamedTuple):
-    fit: Fit
-    warm: WarmStart
-    direction: Float[Array, " d"] | None = None  # each column's part in separating the classes
+FIRST_WORKING_SET, FIRST_WORKING_STEPS = 500, 8
+SETTLED_SHARE = 0.02  # of the columns in use; with no more wanting in, the set is solved to the end
+NEARLY_ACTIVE = 0.8  # of the L1 penalty, in a column's gradient
 
 
 def optimum(
@@ -63,50 +31,26 @@ def optimum(
     l1: Numbers,
     warm: WarmStart = COLD,
     weights: Matrix = None,
-    report: Callable[[Fit], None] | None = None,
+    report: Report | None = None,
 ) -> Outcome:
     """The fit and its status. `weights` replace the data's own, and `report` sees each step."""
-    data, (l2, l1) = task.data, task.penalties(l2, l1)
-    if data.traced:
-        return _traced_optimum(task, l2, l1, warm, weights)
-    request = task.request(l2, l1, warm.params, task.precision(l2, l1))
-    ladder = _ladder(task, request, l2, l1)
-    attempt: Attempt | None = Attempt(request.plan, request.guess.dtype, patient=False)
-    n_iter, diagnosis = 0, Diagnosis()
-
-    def watch(step: Solution) -> None:
-        assert report is not None
-        report(task.result(step._replace(n_iter=step.n_iter + n_iter), l2, l1))
-
-    while attempt is not None:
-        if attempt.dtype != request.guess.dtype:
-            guess = request.guess.astype(attempt.dtype)
-            request = task.request(l2, l1, None, attempt.dtype)._replace(
-                guess=guess, frozen=request.frozen
-            )
-        request = attempt.applied(request, min(task.max_iter - n_iter, ladder.most_steps(attempt)))
-        warm = warm.staged(data, attempt.dtype)
-        rows = data.reweighted(warm.rows, weights)
-        rows = data.driven(rows) if report else rows
-        with running(data, rows, attempt.dtype) as run:
-            solution, warm = _solve(run, rows, request, warm, report and watch)
-            if attempt.plan.unpenalised:
-                solution, diagnosis = solve.diagnose(rows, solution, diagnosis, _fetching(run))
-            n_iter += int(solution.n_iter)
-            if solution.status == Status.INVALID_INPUT and weights is None:
-                data.find_bad_value()
-            elif solution.stopped_short:
-                request = request._replace(
-                    guess=solution.theta, frozen=diagnosis.frozen(request.frozen)
-                )
-            spent = n_iter >= task.max_iter
-            attempt = ladder.next_attempt(attempt, solution, bool(diagnosis.dropped), spent)
-            if attempt is None and request.frozen.any():
-                solution = _fetching(run)(solve.shortest)(rows, solution, diagnosis.redundancy)
-    fit = task.narrowed(
-        task.result(solution._replace(n_iter=0 * solution.n_iter + n_iter), l2, l1), solution
-    )
-    return Outcome(fit, warm._replace(params=fit.params), diagnosis.direction)
+    data, (l2, l1), n_spent = task.data, task.penalties(l2, l1), 0
+    if not data.at_once:
+        return attempted(task, l2, l1, warm, weights, report)
+    screens = data.n_features >= FEWEST_SCREENED and not data.streamed and np.mean(l1 > 0) > 0.5
+    if screens:
+        warm, n_spent = _on_working_sets(task, l2, l1, warm, weights, report)
+    elif (n_steps := task.fewest_steps_to_compile()) < task.max_iter:
+        # A fit that outlasts its estimate goes on compiled, if that is any quicker.
+        first = attempted(replace(task, max_iter=math.ceil(n_steps)), l2, l1, warm, weights, report)
+        if first.fit.status != Status.ITERATION_LIMIT:
+            return first
+        warm, n_spent = first.warm, int(first.fit.n_iter)
+        if task.repays_compiling(min(2 * n_spent, task.max_iter - n_spent)):
+            later = WarmStart(warm.params)
+            fit, _, direction = attempted(task.compiled(), l2, l1, later, weights, report, n_spent)
+            return Outcome(fit, warm._replace(params=fit.params), direction)
+    return attempted(task, l2, l1, warm, weights, report, n_spent)
 
 
 def proved(task: Task, outcome: Outcome) -> Fit:
@@ -125,51 +69,51 @@ def proved(task: Task, outcome: Outcome) -> Fit:
     raise ConvergenceError(fit)
 
 
-@contextmanager
-def running(data: Dataset, rows: Rows, dtype: np.dtype) -> Iterator[Callable[[Callable], Callable]]:
-    """How to run a stage: compiled whole on resident rows, and otherwise as it stands, on NumPy."""
-    with quiet_blas(), np.errstate(all="ignore"):
-        if not isinstance(rows, Resident):
-            yield lambda stage: stage
-            return
-        tiny = np.prod(data.block_shape()) * data.n_features * data.n_classes <= TINY_WORK
-        with exact_arithmetic(dtype == FLOAT64):
-            yield lambda stage: compiled(stage, data.profile, bool(tiny))
+def _on_working_sets(
+    task: Task, l2: Matrix, l1: Matrix, warm: WarmStart, weights: Matrix, report: Report | None
+) -> tuple[WarmStart, int]:
+    """A start at which the whole problem has only to be proved, and the steps that it took.
 
+    L1 holds most columns at zero. So only those in use or about to be are fitted, until no other
+    wants in, as in Blitz (Johnson and Guestrin, 2015).
+    """
+    data, n_spent, n_steps, solved = task.data, 0, FIRST_WORKING_STEPS, False
+    l2, l1 = (np.broadcast_to(penalty, data.n_features) for penalty in (l2, l1))
+    warm = warm.staged(data, task.widest)
+    rows, request = data.reweighted(warm.rows, weights), task.request(l2, l1, None, task.widest)
+    with running(data, rows, task.widest):
+        problem = request.problem(rows)
 
-def _fetching(run: Callable) -> Callable:
-    return lambda stage: lambda *args: to_host(run(stage)(*args))
+    def widened(fit: Fit) -> Fit:
+        w = np.zeros((data.n_features, len(fit.params.b)), fit.params.w.dtype)
+        w[columns] = fit.params.w
+        return fit._replace(params=Params(w, fit.params.b), l2=l2, l1=l1)  # type: ignore[arg-type]
 
-
-def _solve(
-    run: Callable, rows: Rows, request: Request, warm: WarmStart, report: Callable | None
-) -> tuple[Solution, WarmStart]:
-    plan, curvature = request.plan, None
-    if warm.keeps_curvature and not plan.whiten:  # which would tie it to these penalties
-        if warm.curvature is None or warm.curvature[0] != plan:
-            warm = warm._replace(curvature=(plan, run(solve.starting_curvature)(rows, request)))
-        curvature = warm.curvature and warm.curvature[1]
-    solution, curvature = run(solve.solve)(rows, request, curvature, report)
-    solution = to_host(solution) if isinstance(rows, Resident) else solution
-    if curvature is not None and solution.status == Status.CONVERGED:
-        warm = warm._replace(curvature=(plan, curvature))
-    return solution, warm
-
-
-def _ladder(task: Task, first: Request, l2: Matrix, l1: Matrix) -> Ladder:
-    widest = task.widest
-    plan = first.plan if first.guess.dtype == widest else task.request(l2, l1, None, widest).plan
-    careful = careful_plan(plan, task.costs(widest), task.data.layout.block_rows)
-    return Ladder(*map(partial(Attempt, dtype=widest, patient=True), (plan, careful)))
-
-
-def _traced_optimum(
-    task: Task, l2: Matrix, l1: Matrix, warm: WarmStart, weights: Matrix
-) -> Outcome:
-    """One precision must do, so it is the widest."""
-    dtype = widest_float() if task.data.profile.has_float64 else FLOAT32
-    request, warm = task.request(l2, l1, warm.params, dtype), warm.staged(task.data, dtype)
-    with jax.default_matmul_precision("highest"):
-        solution = solve.solve_differentiably(task.data.reweighted(warm.rows, weights), request)
-        fit = task.result(solution, l2, l1)
-    return Outcome(fit, warm._replace(params=fit.params))
+    while problem.valid and n_spent < task.max_iter:
+        with running(data, rows, task.widest):
+            theta = starting_point(problem, task.request(l2, l1, warm.params, task.widest).guess)
+            pull = abs(evaluate(rows, problem, theta).gradient[:, :-1]).max(axis=0) / l1
+        used = theta[:, :-1].any(axis=0) | (l1 == 0)
+        n_entering = np.sum(pull[~used] > 1)
+        settled = n_entering <= SETTLED_SHARE * used.sum()
+        if (solved and not n_entering) or used.mean() > 0.5:
+            break
+        wanted = np.argsort(np.where(used, -np.inf, -pull), kind="stable")
+        wanted = wanted[: max(2 * used.sum(), FIRST_WORKING_SET)]
+        columns = np.union1d(wanted[used[wanted] | (pull[wanted] > NEARLY_ACTIVE)], wanted[:1])
+        most = task.max_iter if settled else min(n_spent + n_steps, task.max_iter)
+        part = replace(task, data=data.restricted(columns), max_iter=most, polishes=False)
+        start = WarmStart(warm.params and Params(warm.params.w[columns], warm.params.b))
+        watch = report and (lambda step: report(widened(step)._replace(gap=np.inf)))  # type: ignore[arg-type]
+        fit = attempted(part, l2[columns], l1[columns], start, weights, watch, n_spent).fit
+        if fit.status > Status.STALLED or (solved and fit.n_iter == n_spent):
+            break
+        solved, n_spent, n_steps = (
+            int(fit.status) == Status.CONVERGED,
+            int(fit.n_iter),
+            n_steps * 3 // 2,
+        )
+        warm = warm._replace(params=widened(fit).params)
+        if fit.status == Status.STALLED:
+            break
+    return warm, n_spent

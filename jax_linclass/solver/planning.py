@@ -5,9 +5,11 @@ from functools import lru_cache
 
 import numpy as np
 
+from jax_linclass.runtime.profile import HOST
 from jax_linclass.runtime.sizes import SMALL_SIZES, round_up
 from jax_linclass.solver.costs import Costs
 from jax_linclass.solver.curvature import matrices
+from jax_linclass.solver.curvature.active import ActiveBlocks
 from jax_linclass.solver.curvature.diagonal import Diagonal
 from jax_linclass.solver.curvature.exact import Exact, exact_seconds
 from jax_linclass.solver.curvature.matrices import Full, PerClass, fewest_rows
@@ -19,6 +21,7 @@ FULL_PASSES_SAVED, FULL_POLISH_SECONDS = 3, 3e-3  # by the whole Hessian, agains
 SHARED_BASIS_PASSES = 13
 MOST_BUSY_COLUMNS = 64
 MOST_GROUPS = 3
+FEWEST_SCREENED = 2000  # columns; with fewer, working sets save nothing
 # And the proof. Without all its columns, L1 takes twice the steps, and a trace has no second try.
 PROOF_PASSES, L1_PROOF_PASSES, TRACED_PROOF_PASSES, TRACED_PROOF_SECONDS = 2, 20, 20, 5e-3
 PROOF_ROW_SHARE = 1 / 32
@@ -33,10 +36,11 @@ def choose_plan(
     has_l1: bool = False,
     n_unpenalised: int | None = 0,
     traced: bool = False,
+    polishes: bool = True,
     data_eps: float = 0.0,
 ) -> Plan:
     """`n_unpenalised` is None if the penalties are traced."""
-    polish = costs.words == 2 and (traced or costs.n <= SMALL_SIZES[-1])
+    polish = polishes and costs.words == 2 and (traced or costs.n <= SMALL_SIZES[-1])
     curvature = _choose_curvature(costs, _n_groups(n_classes, has_l1), has_l1, polish)
     passes = int(np.ceil(curvature.seconds(costs) / costs.one_pass() - 1e-9))
     searched, most = costs.order, matrices.MAX_ORDER
@@ -58,6 +62,8 @@ def choose_plan(
 
 def _choose_curvature(costs: Costs, n_groups: int, has_l1: bool, polish: bool) -> Curvature:
     one_pass = costs.one_pass()
+    if _is_wide_lasso(costs, has_l1):  # whose matrices would be solved anew at every step
+        return Diagonal()
     best: Curvature = Full().sampled(costs)
     if costs.k > 1:
         per_class = PerClass(n_groups=n_groups).sampled(costs)
@@ -103,6 +109,13 @@ def _with_proof(plan: Plan, costs: Costs, n_unpenalised: int, traced: bool) -> P
 @lru_cache(256)
 def careful_plan(plan: Plan, costs: Costs, block_rows: int) -> Plan:
     """The most exact curvature and proof that memory allows, for when `plan` has failed."""
+    if (
+        _is_wide_lasso(costs, plan.has_l1)
+        and costs.k > 1
+        and costs.k * costs.order > matrices.MAX_ORDER
+    ):
+        passes = round(ActiveBlocks().seconds(costs) / costs.one_pass())
+        return replace(plan, curvature=ActiveBlocks(), measure_passes=passes)
     whole = Full() if plan.has_l1 else Exact()
     if whole.seconds(costs) < np.inf:
         passes = min(plan.measure_passes, CAREFUL_MEASURE_PASSES)
@@ -117,6 +130,12 @@ def careful_plan(plan: Plan, costs: Costs, block_rows: int) -> Plan:
     if isinstance(plan.curvature, Diagonal) and 0 < plan.curvature.n_rotated < room:
         return replace(plan, curvature=Diagonal(room))
     return plan
+
+
+def _is_wide_lasso(costs: Costs, has_l1: bool) -> bool:
+    """On sparse rows that NumPy holds."""
+    held = costs.profile == HOST and costs.in_memory and costs.entries_per_row is not None
+    return has_l1 and held and costs.order > FEWEST_SCREENED // 4
 
 
 def _n_groups(n_classes: int, has_l1: bool) -> int:

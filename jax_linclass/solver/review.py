@@ -16,6 +16,7 @@ from jax_linclass.solver.proof import Proof, no_proof, with_rounding
 MARGIN = 0.8  # of `tol`, which leaves room to round the parameters to float32
 LONG_WAIT, SHORT_WAIT = 64, 8  # steps until the next try, while the descent is slow or has settled
 MOST_STRIKES = 3
+OBJECTIVE_ROUNDINGS = 64
 PROGRESS = 0.7  # of the least gap so far
 # The first try is when the decrement is this far within `tol`. Newton's steps gain so much that
 # one more is cheap, and separated rows must get close enough to certainty to be told from the rest.
@@ -90,7 +91,8 @@ def review(
     # Each step takes a row that is on its way to certainty about one logit further.
     until_underflow = -1.5 * math.log(np.finfo(objective.dtype).tiny)
     creeping = proof.outside & ~proof.singular & (n_iter < until_underflow)
-    progress = (gap < PROGRESS * last.least_gap) | (decrement < last.goal) | fallen | creeping
+    progress = (gap < PROGRESS * last.least_gap) | (decrement < last.goal) | creeping
+    progress |= objective * (1 + OBJECTIVE_ROUNDINGS * eps_of(objective)) < last.least_objective
     strikes = choose(progress, 0, last.strikes + 1)
     other_remedy = proof.singular | (problem.unpenalised[:-1].any() & (gap == np.inf))
     given_up = stuck | (strikes >= MOST_STRIKES) | (other_remedy & ~limits.patient)

@@ -7,10 +7,7 @@ from the others, which are small and keep their digits.
 
 from typing import NamedTuple
 
-from jaxtyping import Array, Bool
-
 from jax_linclass.core import losses
-from jax_linclass.core.arrays import namespace
 from jax_linclass.core.losses import PerLogit
 
 DOMINANT = 0.75  # no two classes can both be this likely
@@ -35,21 +32,23 @@ class Logistic(NamedTuple):
 
 class Softmax(NamedTuple):
     p: PerLogit
-    dominant: Bool[Array, "k *n"]
+    dominant: PerLogit  # 1 or 0
 
     def residual(self, t: PerLogit) -> PerLogit:
         return self._balanced(losses.residual(self.p, t))
 
     def curvature(self) -> PerLogit:
-        of_dominant = -self.p * self._balanced(self.p)
-        return namespace(self.p).where(self.dominant, of_dominant, losses.curvature(self.p))
+        dominant = self.dominant * self.p
+        return losses.curvature(others := self.p - dominant) + dominant * others.sum(axis=0)
 
     def curvature_times(self, v: PerLogit) -> PerLogit:
         return self._balanced(losses.curvature_times(self.p, v))
 
     def _balanced(self, values: PerLogit) -> PerLogit:
-        others = values * ~self.dominant
-        return others - self.dominant * others.sum(axis=0)
+        """`values` is used up."""
+        values -= self.dominant * values
+        values -= self.dominant * values.sum(axis=0)
+        return values
 
 
 def derivatives(z: PerLogit) -> Logistic | Softmax:
@@ -57,4 +56,4 @@ def derivatives(z: PerLogit) -> Logistic | Softmax:
         swapped = (z > 0).astype(z.dtype)
         return Logistic(losses.probability(z * (1 - 2 * swapped)), swapped)
     p = losses.probability(z)
-    return Softmax(p, p > DOMINANT)
+    return Softmax(p, (p > DOMINANT).astype(p.dtype))

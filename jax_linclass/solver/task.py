@@ -1,6 +1,6 @@
 """A data set and the settings to fit it with: from the user's penalties to a request, and back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Batch, Matrix, Numbers
 from jax_linclass.rows.dataset import Dataset, open_dataset
 from jax_linclass.runtime.arrays import FLOAT32, FLOAT64, appended
+from jax_linclass.runtime.profile import CPU
 from jax_linclass.runtime.tracing import has_tracer, is_traced
 from jax_linclass.solver.coordinates import Coordinates
 from jax_linclass.solver.costs import Costs
@@ -25,6 +26,7 @@ from jax_linclass.solver.solve import Request, Solution
 
 DEFAULT_TOL = 1e-7
 DEFAULT_MAX_ITER = 2000
+COLD_STEPS, WARM_STEPS = 50, 12  # of a usual fit, with what it spends on curvature
 FEWEST_FLOAT32_ENTRIES = 2**18  # below this, float32 saves no time
 MOST_FLOAT32_LOGIT = 100  # that one weight may contribute, if it is to be rounded
 
@@ -35,6 +37,23 @@ class Task:
     bias: bool = True
     tol: float = DEFAULT_TOL
     max_iter: int = DEFAULT_MAX_ITER
+    polishes: bool = True  # whether small problems go past `tol` for as long as each step gains
+    may_compile: bool = False  # whether a fit on NumPy that outlasts its estimate goes on compiled
+
+    def compiled(self, exact: bool = False) -> "Task":
+        return replace(self, data=self.data.on_device(exact), may_compile=False)
+
+    def fewest_steps_to_compile(self) -> float:
+        """Fewer steps on NumPy take less time than compiling. JAX's runtime need not be asked."""
+        return (
+            CPU.compile_s / self.costs(self.data.dtype).one_pass() if self.may_compile else np.inf
+        )
+
+    def repays_compiling(self, n_steps: int) -> bool:
+        if n_steps <= self.fewest_steps_to_compile():
+            return False
+        host, device = (task.costs(self.data.dtype) for task in (self, self.compiled()))
+        return n_steps * (host.one_pass() - device.one_pass()) > device.profile.compile_s
 
     @property
     def coordinates(self) -> Coordinates:
@@ -56,10 +75,13 @@ class Task:
     def costs(self, dtype: np.dtype) -> Costs:
         data, (n_blocks, block_rows, _) = self.data, self.data.layout
         n, entries = n_blocks * block_rows, data.entries_per_row
+        n = data.most_rows if data.at_once else n
         if entries is not None:  # a power of two, so that similar data gets the same plan
             entries = 2 ** round(np.log2(n * entries + 1)) / n
         k = n_logits(data.n_classes)
-        return Costs(data.profile, n, data.n_features + 1, k, entries, dtype.itemsize // 4)
+        return Costs(
+            data.profile, n, data.n_features + 1, k, entries, dtype.itemsize // 4, not data.streamed
+        )
 
     def request(self, l2: Matrix, l1: Matrix, init: Params | None, dtype: np.dtype) -> Request:
         data, d = self.data, self.data.n_features
@@ -74,6 +96,7 @@ class Task:
             if n_unpenalised and data.traced and has_tracer(l2, l1)
             else int(n_unpenalised),
             traced=data.traced,
+            polishes=self.polishes,
             data_eps=float(np.finfo(min(data.dtype, dtype)).eps),
         )
         xp = jnp if data.traced else np
@@ -126,11 +149,16 @@ def open_task(
     tol: float = DEFAULT_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
     mesh: Mesh | None = None,
+    jit: bool | None = None,
     *,
     resident: bool = False,
+    n_fits: int = 1,
     exact: bool = False,
 ) -> Task:
-    """`others` are the call's other arguments, perhaps traced. `resident` forbids streaming."""
+    """`others` are the call's other arguments, perhaps traced. `resident` forbids streaming.
+
+    Host data is fitted at once, unless `n_fits` of the usual length would repay compiling.
+    """
     if resident and batch.y is None:
         raise ValueError("y is missing. This function needs x and y as arrays, not batches.")
     if resident and isinstance(batch.x, np.memmap):
@@ -138,6 +166,18 @@ def open_task(
     if not has_tracer(tol, max_iter) and not (tol > 0 and max_iter >= 0):
         raise ValueError("tol must be positive, and max_iter must not be negative.")
     traced = is_traced(None if batch.y is None else batch, others, tol, max_iter)
-    return Task(
-        open_dataset(batch, n_classes, mesh, bias, traced, exact), bool(bias), tol, max_iter
+    task = Task(
+        open_dataset(batch, n_classes, mesh, bias, traced),
+        bool(bias),
+        tol,
+        max_iter,
+        True,
+        jit is None,
     )
+    needs_jax = traced or task.data.mesh is not None
+    if jit is False and needs_jax:
+        raise ValueError("jit=False runs on NumPy, which can neither be traced nor use a mesh.")
+    steps = COLD_STEPS + (n_fits - 1) * WARM_STEPS
+    if jit is None:
+        jit = needs_jax or isinstance(batch.x, jax.Array) or task.repays_compiling(steps)
+    return task.compiled(exact) if jit else task

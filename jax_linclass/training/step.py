@@ -1,7 +1,8 @@
 """`train_step` on checked input."""
 
+import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import jax
@@ -16,8 +17,14 @@ from jax_linclass.functions import checked, guarded
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Features, Matrix, Numbers
 from jax_linclass.inputs.frames import column_names
-from jax_linclass.runtime.tracing import has_tracer
+from jax_linclass.rows.sparse import Sparse
+from jax_linclass.runtime.compiling import compiler_options
+from jax_linclass.runtime.explicit import on_any_mesh
+from jax_linclass.runtime.profile import device_profile
+from jax_linclass.runtime.tracing import in_transformation
 
+MOST_METHODS = 64
+_READY = (float, jax.Array)
 PRECISIONS = ("highest", "tensorfloat32", "bfloat16")
 
 
@@ -48,7 +55,15 @@ class Method(NamedTuple):
         return options if self.kind is None else options | {"kind": self.kind}
 
 
-_compiled_step = jax.jit(Method.step, static_argnums=0)
+@lru_cache(MOST_METHODS)
+def _compiled_step(traced: bool, *settings: Matrix) -> tuple[Callable, Callable]:
+    """The step, which checks its arrays as it is traced, and the same check for use before it."""
+    method = Method(*settings)
+    operands = partial(_operands, method)
+    step = on_any_mesh(lambda state, *rest: method.step(state, *operands(state, *rest)))
+    return jax.jit(
+        step, compiler_options=None if traced else compiler_options(device_profile())
+    ), operands
 
 
 @partial(checked.shown_as, core.train_step)
@@ -66,16 +81,26 @@ def train_step(
     kind: str | None = None,
     total_weight: ArrayLike | None = None,
 ) -> tuple[TrainState, Metrics]:
-    names, batch = column_names(x), checks.as_batch(x, y, sample_weight)
-    method = Method(optimizer, verify, grad_fn, precision, kind)
-    dtype, options = check_settings(state, batch.x.shape[1], method, l2)
-    weight = checked.as_operand(batch.sample_weight, dtype)
-    options |= checked.given(sample_weight=weight, total_weight=total_weight)
-    rows = checked.as_operand(batch.x, dtype), checked.as_labels(batch.y)
-    moved, metrics = _compiled_step(method, state, *rows, options)
-    if not has_tracer(metrics) and not np.isfinite(metrics.loss):
-        checked.find_cause(state.params, batch, names)
+    step, operands = _compiled_step(
+        in_transformation(), optimizer, verify, grad_fn, precision, kind
+    )
+    options = checked.given(l2=l2, sample_weight=sample_weight, total_weight=total_weight)
+    # JAX's own arrays need no conversion, so they are checked only once for each shape.
+    ready = all(isinstance(value, _READY) for value in (x, y, *options.values()))
+    moved, metrics = step(state, *((x, y, options) if ready else operands(state, x, y, options)))
+    if not isinstance(metrics.loss, jax.core.Tracer) and not math.isfinite(metrics.loss.item()):
+        checked.check_options(options, len(state.params.w))
+        checked.find_cause(state.params, checks.as_batch(x, y, sample_weight), column_names(x))
     return moved, metrics
+
+
+def _operands(method: Method, state: TrainState, x: Matrix, y: Matrix, options: dict) -> tuple:
+    if not isinstance(x, Sparse):  # which has been through here already
+        x, y, weight, _ = checks.as_batch(x, y, options.get("sample_weight"))
+        dtype, penalty = check_settings(state, x.shape[1], method, options.get("l2"))
+        options = options | penalty | checked.given(sample_weight=checked.as_operand(weight, dtype))
+        x, y = checked.as_operand(x, dtype), checked.as_labels(y)
+    return x, y, options
 
 
 def check_settings(

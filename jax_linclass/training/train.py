@@ -77,6 +77,7 @@ def train(
     traced = is_traced(key, state, batch if y is not None else None, l2)
     data = open_dataset(batch, max(np.shape(state.params.b)[-1], 2), mesh, False, traced)
     method = Method(optimizer, verify, grad_fn, precision, kind)
+    data = data.on_device()
     dtype, options = check_settings(state, data.n_features, method, l2)
     feed = Feed(key, data, dtype, int(batch_size), method, options, mean_weight(data))
     first_loss = feed.rough_loss(state.params)

@@ -17,7 +17,7 @@ from tests.files.tables import edited, text
 def command(tmp_path, monkeypatch, capsys):
     """Runs the command in this process, which already holds most of what it compiles."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cache.jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
     monkeypatch.setattr("signal.signal", lambda *_: None)
     Path("t.csv").write_text(text(), encoding="utf-8")
 
@@ -102,7 +102,7 @@ def test_demo_as_a_process_outside_the_checkout(tmp_path):
 
 def test_a_cache_that_others_can_write_to_is_not_used(tmp_path, monkeypatch):
     updates = []
-    monkeypatch.setattr(cache.jax.config, "update", lambda *args: updates.append(args))
+    monkeypatch.setattr(jax.config, "update", lambda *args: updates.append(args))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     cache.use_compilation_cache()
     assert ("jax_compilation_cache_max_size", cache.MOST_BYTES) in updates

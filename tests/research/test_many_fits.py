@@ -66,12 +66,13 @@ def test_folds_are_stratified_or_keep_groups_whole():
         make_folds(KEY, [([0, 1], [200])], Y, ones, None)
 
 
-def test_lanes_fail_alone_and_keep_their_shape(monkeypatch):
+@pytest.mark.parametrize("jit", [False, True])
+def test_lanes_fail_alone_and_keep_their_shape(jit, monkeypatch):
     monkeypatch.setattr(lanes, "ENTRIES_PER_LOGIT", 600)
     weights = np.stack([np.arange(200) % 4, Y != 1, Y == 1, 0 * Y, np.arange(200) < 50]).astype(
         float
     )
-    fits = lc.fit_many(X, Y, weights, l2=0.02)
+    fits = lc.fit_many(X, Y, weights, l2=0.02, jit=jit)
     assert fits.status.tolist() == [0, 0, lc.Status.ONE_CLASS, lc.Status.INVALID_INPUT, 0]
     for i in (0, 4):
         oracle.assert_close(lane(fits, i), oracle.newton(X, Y, 0.02, weights[i]), 1e-4)

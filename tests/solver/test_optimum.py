@@ -182,10 +182,10 @@ def test_every_storage_gives_the_same_answer():
 
 def test_similar_calls_compile_nothing():
     x, y = oracle.draw(3)
-    lc.fit(x, y, 0.1)
+    lc.fit(x, y, 0.1, jit=True)
     with oracle.compilations() as seen:
-        lc.fit(x[:190], y[:190], 2)
-        lc.fit(x, y, np.float32(0.3), sample_weight=np.arange(200), tol=1e-9, max_iter=99)
+        lc.fit(x[:190], y[:190], 2, jit=True)
+        lc.fit(x, y, np.float32(0.3), sample_weight=np.arange(200), tol=1e-9, max_iter=99, jit=True)
         assert not seen
         jax.jit(lambda v: v + 12345)(1.0)
     assert seen

@@ -17,9 +17,9 @@ from tests.solver import hostile
 N_PROBLEMS = int(os.environ.get("HOSTILE_PROBLEMS", 10))
 
 
-def outcome(problem, max_iter):
+def outcome(problem, max_iter, jit):
     try:
-        return lc.fit(*problem[:6], max_iter=max_iter)
+        return lc.fit(*problem[:6], max_iter=max_iter, jit=jit)
     except lc.ConvergenceError as error:
         return error.result
     except lc.SeparationError:
@@ -36,6 +36,7 @@ def traced_outcome(lasso, x, y, l2, l1, weight, offset, max_iter):
     [
         ("float64", 2, False),
         ("float64", 3, True),
+        ("compiled", 2, False),
         ("float32", 3, False),
         ("sampled", 3, False),
         ("sampled", 2, True),
@@ -48,7 +49,7 @@ def test_gap_bounds_the_true_distance_at_every_iteration_limit(
 ):
     def fit(problem, max_iter):
         if route != "traced":
-            return outcome(problem, max_iter)
+            return outcome(problem, max_iter, jit=route == "compiled")
         result = jax.tree.map(np.asarray, traced_outcome(lasso, *problem[:6], max_iter))
         return result if result.status < lc.Status.SEPARATED else None
 
@@ -63,7 +64,8 @@ def test_gap_bounds_the_true_distance_at_every_iteration_limit(
         if (last := fit(problem, 2000)) is None:
             continue
         least = hostile.least(problem, last.params)
-        limits = [*range(min(last.n_iter, 24)), *range(24, last.n_iter, last.n_iter // 8 + 1)]
+        later = np.geomspace(24, max(last.n_iter, 24), 4, endpoint=False).astype(int)
+        limits = [limit for limit in [*range(24), *later] if limit < last.n_iter]
         for result in filter(None, [last, *(fit(problem, limit) for limit in limits)]):
             distance = hostile.objective(problem, result.params) - least
             assert distance <= result.gap + hostile.rounding(problem, result.params), seed

@@ -90,9 +90,9 @@ class ExactInverse(NamedTuple):
 
     def widen(self, values: Array) -> Theta:
         """With zeros in the other columns."""
-        if len(self.columns) == len(self.scale):
-            return namespace(values).broadcast_to(values, self.problem.free.shape)
         zeros = namespace(values).zeros(self.problem.free.shape, values.dtype)
+        if len(self.columns) == len(self.scale):
+            return zeros + values
         return set_at(zeros, (..., self.columns), values, reuse=True)
 
 

@@ -208,7 +208,8 @@ class Matrices(NamedTuple):
     def _per_matrix(self, problem: Problem) -> tuple:
         """The scale, L2 penalty and freedom of each matrix's parameters."""
         xp, free = namespace(self.values), free_lines(problem, self.groups)
-        lines = (xp.broadcast_to(a, free.shape) for a in (self.scale, problem.l2, free))
+        zeros = xp.zeros(free.shape, self.scale.dtype)
+        lines = self.scale + zeros, problem.l2 + zeros, free
         return tuple(a.reshape(self.values.shape[:2]) for a in lines)
 
 

@@ -1,0 +1,124 @@
+"""Rows that NumPy and SciPy work on at once, where they lie."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy import sparse
+
+from jax_linclass.inputs.batch import Batch, Matrix
+from jax_linclass.rows.block import Block, Grain
+from jax_linclass.rows.sparse import Sparse
+from jax_linclass.rows.staging import Layout, pad, shifted_csr
+from jax_linclass.runtime.control import Reduction, combine, in_threads, n_cores
+
+T = TypeVar("T")
+
+
+class HostSparse(Sparse):
+    def __init__(self, csr: Matrix) -> None:
+        self.csr, self.shape = csr, csr.shape
+
+    def times_transposed(self, w: Float[Array, "k d"]) -> Matrix:
+        return np.ascontiguousarray((self.csr @ w.T).T)
+
+    def __rmatmul__(self, r: Float[Array, "k n"]) -> Matrix:
+        return np.ascontiguousarray((self.csr.T @ r.T).T)
+
+    def columns(self, columns: Int[Array, " m"]) -> "HostSparse":
+        return HostSparse(self.csr[:, columns])
+
+    def dense(self) -> Matrix:
+        return self.csr.toarray()
+
+    def dense_rows(self, rows: Int[Array, " m"]) -> Matrix:
+        return self.csr[np.minimum(rows, self.shape[0] - 1)].toarray()
+
+    def _map(self, change: Callable[[Array, Array], Array]) -> "HostSparse":
+        csr = self.csr
+        values = change(csr.data, csr.indices)
+        return HostSparse(sparse.csr_array((values, csr.indices, csr.indptr), csr.shape))
+
+
+@dataclass(frozen=True)
+class HostRows:
+    """`whole` is all the rows, and `parts` are views of its x that suit the cache."""
+
+    whole: Block
+    parts: tuple[tuple[slice, Matrix], ...]
+
+    def reduce(
+        self, fn: Callable[..., T], *args: object, op: Reduction = "sum", grain: Grain = "slab"
+    ) -> T:
+        if grain == "stack":
+            return fn(self, *args)
+        if len(self.parts) == 1:
+            return fn(self.whole, *args)
+        total = partial(reduce, partial(combine, op=op))
+        return total(self._by_core(lambda blocks: total(fn(block, *args) for block in blocks)))
+
+    def with_lengths(self, fn: Callable[..., Array], *args: object) -> "HostRows":
+        if self.whole.length is not None:
+            return self
+        return replace(self, whole=self.whole._replace(length=self.map(lambda b: fn(b, *args))))
+
+    def thinned(self, fn: Callable[..., Block], *args: object, size: int) -> "HostRows":
+        block = fn(self, *args, size)
+        return HostRows(block, _parts(block.x, self.parts[0][0].stop))
+
+    def reweighted(self, weights: Matrix) -> "HostRows":
+        return replace(
+            self, whole=self.whole._replace(weight=weights.astype(self.whole.weight.dtype))
+        )
+
+    def map(self, fn: Callable[[Block], T]) -> T:
+        if len(self.parts) == 1:
+            return fn(self.whole)
+        results = [one for many in self._by_core(lambda blocks: [*map(fn, blocks)]) for one in many]
+        return jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1), *results)
+
+    def take(self, places: Matrix) -> Block:
+        x, rows = self.whole.x, places.clip(max=len(self.whole.weight) - 1)
+        return self._block(rows, x.dense_rows(rows) if isinstance(x, Sparse) else x[rows])
+
+    def _block(self, rows: slice | np.ndarray, x: Matrix) -> Block:
+        return Block(x, *(None if part is None else part[rows] for part in self.whole[1:]))  # type: ignore[arg-type]
+
+    def _by_core(self, work: Callable[[list[Block]], T]) -> list[T]:
+        blocks = [self._block(*part) for part in self.parts]
+        size = -(-len(blocks) // n_cores())
+        return in_threads(work, [blocks[i : i + size] for i in range(0, len(blocks), size)])
+
+
+def host_layout(n: int, entries: int, is_sparse: bool, block_entries: int) -> Layout:
+    """Equal blocks, as many for each core. A sparse block gains nothing from the cache."""
+    n_blocks = -(-entries // block_entries)
+    if n_blocks > 1:
+        n_blocks = min(n, n_cores() * (1 if is_sparse else -(-n_blocks // n_cores())))
+    return Layout(n_blocks, -(-n // n_blocks), 1)
+
+
+def host_rows(batch: Batch, shift: Matrix, dtype: np.dtype, block_rows: int) -> HostRows:
+    """x is copied only if it must be shifted or cast."""
+    x = batch.x if sparse.issparse(batch.x) else np.asarray(batch.x)
+    weight = np.ones(x.shape[0], dtype) if batch.sample_weight is None else batch.sample_weight
+    rest: list[Matrix] = [
+        a if a is None else np.asarray(a, dtype) for a in (batch.y, weight, batch.offset)
+    ]
+    if sparse.issparse(x):
+        x = HostSparse(shifted_csr(x, shift).astype(dtype, copy=False))
+    elif shift.any() or x.dtype != dtype or not (x.flags.c_contiguous or x.flags.f_contiguous):
+        x = pad(x, (1, len(x)), dtype, shift=shift)[0]
+    return HostRows(Block(x, *rest), _parts(x, block_rows))
+
+
+def _parts(x: Matrix, size: int) -> tuple[tuple[slice, Matrix], ...]:
+    n = x.shape[0]
+    rows = [slice(start, min(start + size, n)) for start in range(0, n, size)]
+    if not isinstance(x, HostSparse):
+        return tuple((part, x[part]) for part in rows)
+    return tuple((part, HostSparse(x.csr[part]) if len(rows) > 1 else x) for part in rows)

@@ -1,0 +1,115 @@
+"""At once on NumPy, or compiled: the same answers, and few compilations."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+import pytest
+from scipy import sparse
+
+import jax_linclass as lc
+from jax_linclass.inputs.batch import Batch
+from jax_linclass.solver import optimum, task
+from tests import oracle
+
+KEY = jax.random.key(0)
+X, Y = oracle.draw(3, n=137, d=5)  # a shape that no other test has compiled
+
+# Each call, and the most programs that it may compile.
+CALLS = {
+    "fit": (lambda **jit: lc.fit(X, Y, 0.1, **jit).params, 1),
+    "lasso": (lambda **jit: lc.fit(sparse.csr_array(X), Y, l1=0.02, **jit).params, 1),
+    "redundant": (lambda **jit: lc.fit(np.c_[X, X[:, 0]], Y, **jit).params, 3),
+    "progress": (lambda **jit: lc.fit(X, Y, 0.1, progress=lambda *_: None, **jit).params, 6),
+    "path": (lambda **jit: lc.path(X, Y, **jit).params, 5),
+    "cross_validate": (lambda **jit: lc.cross_validate(KEY, X, Y, [1, 0.1], **jit).log_loss, 3),
+    "bootstrap": (lambda **jit: lc.bootstrap(KEY, X, Y, 9, 0.1, **jit).objective, 3),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_both_routes_agree_within_a_budget_of_compilations(name):
+    call, budget = CALLS[name]
+    lc.fit(X[:, :1], Y, 1.0, jit=True)  # XLA's options are tried once
+    expected = call(jit=False)
+    with oracle.compilations() as seen:
+        oracle.assert_close(call(), expected, 0)
+        assert not seen
+        oracle.assert_close(call(jit=True), expected, 1e-6)
+    assert len(seen) <= budget
+
+
+def test_the_jitted_functions_compile_once():
+    sgd, x, y = optax.sgd(0.1), *jax.device_put((np.float32(X), Y))
+    state = lc.init_state(lc.init_params(5, 3), sgd)
+    lc.train_step(state, x[:9], y[:9], sgd)
+    for call, budget in [
+        (lambda l2: lc.predict_proba(state.params, x), 1),
+        (lambda l2: lc.loss(state.params, x, y, l2), 1),
+        (lambda l2: lc.grad(state.params, x, y, l2), 1),
+        (lambda l2: lc.train_step(state, x, y, sgd, l2=l2), 1),
+        (lambda l2: lc.train(KEY, state, X, Y, optimizer=sgd, l2=l2), 5),
+    ]:
+        with oracle.compilations() as seen:
+            call(0.1), call(0.2)
+        assert len(seen) <= budget
+
+
+def test_the_route_follows_from_the_arguments():
+    def at_once(x=X, **options):
+        return task.open_task(Batch(x, Y), 3, **options).data.at_once
+
+    assert at_once() and at_once(sparse.csr_array(X)) and at_once(jax.numpy.asarray(X), jit=False)
+    assert not (at_once(jax.numpy.asarray(X)) or at_once(jit=True) or at_once(n_fits=10**6))
+    with pytest.raises(ValueError, match="jit=False"):
+        jax.jit(lambda x: lc.fit(x, Y, jit=False))(X)
+
+
+def test_a_fit_that_outlasts_its_estimate_goes_on_compiled(monkeypatch):
+    monkeypatch.setattr(task.Task, "fewest_steps_to_compile", lambda self: 2)
+    monkeypatch.setattr(task.Task, "repays_compiling", lambda self, n_steps: n_steps < 10)
+    routes, attempted = [], optimum.attempted
+    monkeypatch.setattr(
+        optimum, "attempted", lambda t, *a: routes.append(t.data.at_once) or attempted(t, *a)
+    )
+    oracle.assert_close(lc.fit(X, Y, 0.1).params, oracle.newton(X, Y, 0.1))
+    assert routes == [True, False]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+def test_rows_in_several_blocks_stay_in_their_precision(store, dtype):
+    x, y = oracle.draw(4, n=9000, d=60)
+    result, warm, _ = optimum.optimum(task.open_task(Batch(store(x.astype(dtype)), y), 4), 1e-3, 0)
+    assert len(warm.rows.parts) > 1 and warm.dtype == dtype
+    assert result.params.w.dtype == dtype
+    assert np.abs(oracle.gradient(result.params, x, y, 1e-3)[0]).max() < 1e-4
+
+
+@pytest.mark.parametrize("n_classes", [2, 6])
+def test_working_sets_end_at_the_optimum_of_all_columns(n_classes):
+    rng = np.random.default_rng(0)
+    x = sparse.random_array((1500, 4000), density=0.01, rng=rng, format="csr")
+    y = np.argmax(x @ rng.normal(size=(4000, n_classes)), axis=1)
+    steps = []
+    result = lc.fit(x, y, l1=4e-4, progress=lambda step, *_: steps.append(step))
+    assert oracle.optimality_error(result.params, x, y, 0, 4e-4) < 1e-8
+    assert steps == sorted(steps) and steps[-1] == result.n_iter
+
+
+def test_heavy_tails_and_rare_classes_take_few_steps():
+    rng = np.random.default_rng(0)
+    y = np.repeat(np.arange(5), [6000, 1500, 400, 20, 5])
+    x = rng.normal(size=(5, 6))[y] * 2 + rng.normal(size=(len(y), 6))
+    x[:, ::2] += rng.standard_t(1.1, (len(y), 3))
+    assert lc.fit(x, y, 1 / len(y)).n_iter < 40
+
+
+def test_with_the_default_compiler():
+    env = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    command = [sys.executable, "-m", "tests.runtime.as_users_run"]
+    subprocess.run(command, env=env, cwd=Path(__file__).parents[2], check=True, timeout=200)

@@ -57,9 +57,7 @@ def bootstrap(count: int = 1000) -> None:
     run(jit=True)
     seconds, fits = timed(partial(run, jit=True), 9)
     gap = np.max(fits.gap / fits.objective)
-    print(
-        f"bootstrap: {seconds:.3f} s compiled (first call {first:.2f} s), largest relative gap {gap:.0e}"
-    )
+    print(f"bootstrap: {seconds:.3f} s compiled (first call {first:.2f} s), gap at most {gap:.0e}")
 
     samples = [
         Workload(x[rows], y[rows], 1 / n)

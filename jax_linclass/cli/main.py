@@ -1,5 +1,7 @@
 """The entry point: the list of commands, and errors as one message."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -29,6 +31,9 @@ for command in (
 
 
 def main() -> None:
+    # Importing makes millions of objects that live to the end, and collecting them finds nothing.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that temporary files are removed
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.filterwarnings("ignore", "Glyph .* missing from font")

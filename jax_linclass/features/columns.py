@@ -119,8 +119,9 @@ def _convert(column: Column, cells: Any, words: np.ndarray) -> Any:
         if (infinite := np.isinf(cells)).any():
             column.unreadable["infinity"] += int(infinite.sum())
         return np.where(infinite, np.nan, cells)
-    seen: dict[str, int] = {}
-    codes = np.array([seen.setdefault(text, len(seen)) for text in cells.tolist()])
+    cells = cells.tolist()
+    seen = {text: code for code, text in enumerate(dict.fromkeys(cells))}
+    codes = np.fromiter(map(seen.__getitem__, cells), int, len(cells))
     texts = Texts(codes, list(seen))
     if column.kind == "text":
         return texts

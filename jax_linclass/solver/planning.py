@@ -42,7 +42,7 @@ def choose_plan(
     """`n_unpenalised` is None if the penalties are traced."""
     polish = polishes and costs.words == 2 and (traced or costs.n <= SMALL_SIZES[-1])
     curvature = _choose_curvature(costs, _n_groups(n_classes, has_l1), has_l1, polish)
-    passes = int(np.ceil(curvature.seconds(costs) / costs.one_pass() - 1e-9))
+    passes = max(round(curvature.seconds(costs) / costs.one_pass()), 1)
     searched, most = costs.order, matrices.MAX_ORDER
     if costs.order > most:
         searched = min((n_unpenalised or MOST_BUSY_COLUMNS) + 1, most)
@@ -101,7 +101,7 @@ def _with_proof(plan: Plan, costs: Costs, n_unpenalised: int, traced: bool) -> P
         m = most
     else:
         counts = [2**power + 1 for power in range(9)] * (costs.entries_per_row is None or traced)
-        m = max([m for m in counts if m <= most and passes(m) <= budget / 4], default=min(most, 1))
+        m = max([m for m in counts if m <= most and passes(m) <= budget / 2], default=min(most, 1))
         m = max(m, n_unpenalised + 1) if n_unpenalised < most else m
     return replace(plan, exact_columns=m, proof_rows=n_rows(m) if n_rows(m) < costs.n else None)
 

@@ -16,7 +16,10 @@ def namespace(values: object) -> ModuleType:
 
 
 def sigmoid(z: Array) -> Array:
-    return jax.nn.sigmoid(z) if namespace(z) is jnp else 1 / (1 + np.exp(-z))
+    if (xp := namespace(z)) is jnp:
+        return jax.nn.sigmoid(z)
+    with np.errstate(over="ignore"):
+        return 1 / (1 + xp.exp(-z))
 
 
 def softplus(z: Array) -> Array:

@@ -93,7 +93,7 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         z: Matrix = np.atleast_2d(self.decision_function(X).T)
         return losses.class_logits(z)
 
-    def _open(self, X: Features, y: Matrix, sample_weight: Matrix) -> Training:
+    def _open(self, X: Features, y: Matrix, sample_weight: Matrix, n_fits: int = 1) -> Training:
         check_scalar(self.tol, "tol", Real, min_val=0)
         check_scalar(self.max_iter, "max_iter", (int, np.integer), min_val=0)
         if self.penalty not in ("deprecated", "elasticnet", *L1_RATIOS):
@@ -134,6 +134,7 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
             Batch(x, codes, weight),
             len(self.classes_),
             resident=True,
+            n_fits=n_fits,
             bias=self.fit_intercept,
             # scikit-learn's default limits would stop short of the optimum, so they stand for ours.
             tol=float(np.clip(self.tol * 1e-3, 1e-12, DEFAULT_TOL)),

@@ -17,6 +17,8 @@ from jax_linclass.runtime.explicit import on_any_mesh
 from jax_linclass.solver.coordinates import ABSENT_BIAS, is_absent
 from jax_linclass.solver.optimum import WarmStart
 
+USUAL_FOLDS = 5
+
 
 class LogisticRegressionCV(LinearClassifier):
     """scikit-learn 1.9's estimator that chooses C and `l1_ratio` by cross-validation.
@@ -83,8 +85,8 @@ class LogisticRegressionCV(LinearClassifier):
         groups: Numbers | None = None,
     ) -> Self:
         """Fit X (n, d) to labels y (n,) of any type. `groups` (n,) goes to the splitter."""
-        training = self._open(X, y, sample_weight)
         self.Cs_ = self._grid()
+        training = self._open(X, y, sample_weight, n_fits=len(self.Cs_) * USUAL_FOLDS)
         has_ratios = given(self.l1_ratios) is not None and self.penalty not in L1_RATIOS
         ratios = np.array(
             self.l1_ratios if has_ratios else [L1_RATIOS.get(self.penalty, 0.0)], float
@@ -179,14 +181,14 @@ class LogisticRegressionCV(LinearClassifier):
     def _use_legacy_shapes(self, has_ratios: bool) -> None:
         """Per class, with Cs before l1_ratios, and no axis for ratios that were not given."""
 
-        def turned(values: np.ndarray) -> np.ndarray:
+        def reordered(values: np.ndarray) -> np.ndarray:
             return values.swapaxes(1, 2) if has_ratios else values[:, 0]
 
         classes = self.classes_[-len(self.intercept_) :]
-        paths, scores = turned(self.coefs_paths_), turned(self.scores_)
+        paths, scores = reordered(self.coefs_paths_), reordered(self.scores_)
         self.coefs_paths_ = {label: paths[..., i, :] for i, label in enumerate(classes)}
         self.scores_ = dict.fromkeys(classes, scores)
-        self.n_iter_ = turned(self.n_iter_)[None]
+        self.n_iter_ = reordered(self.n_iter_)[None]
         self.C_ = np.full(len(classes), self.C_)
         self.l1_ratio_ = np.full(len(classes), self.l1_ratio_)
         self.l1_ratios_ = self.l1_ratios_ if has_ratios else np.array([None])

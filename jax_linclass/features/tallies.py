@@ -46,9 +46,9 @@ class NumberTally:
             return "empty"
         if self.low == self.high and not flagged:
             return "constant"
-        span = self.high - self.low
-        if self.whole and min(self.count, span) > FEW and column.kind == "number" and not forced:
-            counts_rows = self.distinct and span < 1.5 * self.count
+        extent = self.high - self.low
+        if self.whole and min(self.count, extent) > FEW and column.kind == "number" and not forced:
+            counts_rows = self.distinct and extent < 1.5 * self.count
             if counts_rows or ID_NAME.fullmatch(name_key(re.sub("(?<=[a-z])I", " I", column.name))):
                 return "an identifier"
         spread = float(self.spread) if self.low < self.high else 0.0

@@ -49,8 +49,8 @@ class Summary:
 
     @property
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
-        reach = ndtri((1 + self.level) / 2) * self.standard_error
-        return self.coefficient - reach, self.coefficient + reach
+        margin = ndtri((1 + self.level) / 2) * self.standard_error
+        return self.coefficient - margin, self.coefficient + margin
 
     @property
     def odds_ratio(self) -> np.ndarray:

@@ -97,7 +97,7 @@ class HostRows:
 def host_layout(n: int, entries: int, is_sparse: bool, block_entries: int) -> Layout:
     """Equal blocks, as many for each core. A sparse block gains nothing from the cache."""
     n_blocks = -(-entries // block_entries)
-    if n_blocks > 1:
+    if n_blocks > n_cores():
         n_blocks = min(n, n_cores() * (1 if is_sparse else -(-n_blocks // n_cores())))
     return Layout(n_blocks, -(-n // n_blocks), 1)
 

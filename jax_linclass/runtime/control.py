@@ -23,6 +23,8 @@ U = TypeVar("U")
 Flag = Bool[Array, ""]
 Reduction = Literal["sum", "max"]
 
+MOST_THREADS = 8
+
 
 def while_loop(keep_going: Callable[[T], Flag], body: Callable[[T], T], state: T) -> T:
     if not on_host(going := keep_going(state)):
@@ -143,7 +145,9 @@ def _mapped(fn: Callable, tree: T) -> T:
 
 
 def n_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """That are worth a thread each. More would only wait for the interpreter."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, MOST_THREADS)
 
 
 def in_threads(fn: Callable[[U], T], items: Iterable[U]) -> list[T]:

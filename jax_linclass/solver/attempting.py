@@ -99,7 +99,9 @@ def attempted(
             spent = n_iter >= task.max_iter
             attempt = ladder.next_attempt(attempt, solution, bool(diagnosis.dropped), spent)
             if attempt is None and request.frozen.any():
-                solution = _fetching(run)(solve.shortest)(rows, solution, diagnosis.redundancy)
+                solution = _fetching(run)(solve.shortest)(
+                    rows, solution, diagnosis.redundancy, request.limits.tol
+                )
     fit = task.narrowed(
         task.result(solution._replace(n_iter=0 * solution.n_iter + n_iter), l2, l1), solution
     )

@@ -49,8 +49,8 @@ def fit(
         mesh: devices to share the rows among. Across processes, each passes its own rows.
         jit: True compiles the solver with XLA, and False runs it at once on NumPy. By default, host
             data runs at once unless the work would repay compiling.
-        progress: called at each step with the iteration, the objective and the last bound on the
-            gap, which is infinite until the end is near.
+        progress: outside a trace, called at each step with the iteration, the objective and the
+            last bound on the gap, which is infinite until the end is near.
 
     Raises:
         ValueError: for invalid input. Under a trace, failures come back in `status` instead.

@@ -85,13 +85,14 @@ def fit_lanes(
             solutions, slow[start : start + width], solve_some(slow[start : start + width], most)
         )
 
-    fits = task.result(solutions, l2, l1)
+    fits, narrow = task.result(solutions, l2, l1), True
     overflowed = (solutions.status == Status.INVALID_INPUT) & (dtype != task.widest)
     for lane in np.flatnonzero(solutions.stopped_short | overflowed).tolist():
         alone = optimum(task, l2, l1, warm, weights_of(items[lane : lane + 1])[0])
         warm = alone.warm._replace(params=warm.params)
         _overwrite(fits, lane, alone.fit)
-    return task.narrowed(fits, solutions)
+        narrow &= alone.fit.params.w.dtype == FLOAT32
+    return task.narrowed(fits, solutions) if narrow else fits
 
 
 def _fit_in_turn(

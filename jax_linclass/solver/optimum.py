@@ -1,7 +1,4 @@
-"""`optimum`: the attempts at a task, with two short cuts for rows that NumPy works on.
-
-This and `task.py` are all that the other packages need of the solver.
-"""
+"""`optimum`: the attempts at a task, with two short cuts for rows that NumPy works on."""
 
 import math
 from collections.abc import Callable
@@ -103,7 +100,8 @@ def _on_working_sets(
         columns = np.union1d(wanted[used[wanted] | (pull[wanted] > NEARLY_ACTIVE)], wanted[:1])
         most = task.max_iter if settled else min(n_spent + n_steps, task.max_iter)
         part = replace(task, data=data.restricted(columns), max_iter=most, polishes=False)
-        start = WarmStart(warm.params and Params(warm.params.w[columns], warm.params.b))
+        w, b = task.coordinates.params(theta, problem.present[:, 0])
+        start = WarmStart(Params(w[columns], b))
         watch = report and (lambda step: report(widened(step)._replace(gap=np.inf)))  # type: ignore[arg-type]
         fit = attempted(part, l2[columns], l1[columns], start, weights, watch, n_spent).fit
         if fit.status > Status.STALLED or (solved and fit.n_iter == n_spent):

@@ -17,11 +17,12 @@ from jax_linclass.core.arrays import namespace
 from jax_linclass.core.losses import Scalar
 from jax_linclass.rows.block import Rows
 from jax_linclass.rows.resident import Resident
-from jax_linclass.runtime.arrays import set_at
+from jax_linclass.runtime.arrays import eps_of, set_at
 from jax_linclass.runtime.control import Flag, choose, larger, when, while_loop
 from jax_linclass.solver.collinearity import Redundancy, find_redundancy, least_norm, no_redundancy
 from jax_linclass.solver.implicit import follow_optimum
 from jax_linclass.solver.iteration import State, minimise
+from jax_linclass.solver.line_search import OBJECTIVE_ROUNDINGS
 from jax_linclass.solver.plan import Measured, Plan
 from jax_linclass.solver.problem import (
     Problem,
@@ -36,8 +37,6 @@ from jax_linclass.solver.proof import Proof
 from jax_linclass.solver.result import Status
 from jax_linclass.solver.review import Limits
 from jax_linclass.solver.separation import separating_direction
-
-HARMLESS_ROUNDINGS = 16  # of the objective
 
 
 class Request(NamedTuple):
@@ -140,12 +139,17 @@ def _separating_columns(rows: Rows, solution: Solution) -> Float[Array, " d"]:
     return abs(direction * solution.problem.scale).max(axis=0)[:-1]
 
 
-def shortest(rows: Rows, solution: Solution, redundancy: Redundancy) -> Solution:
-    """The least-norm weights, unless rounding in the null vectors makes them fit worse."""
-    theta = least_norm(solution.theta, redundancy)
-    rise = evaluate(rows, solution.problem, theta).objective / solution.objective - 1
-    harmless = rise <= HARMLESS_ROUNDINGS * solution.problem.plan.data_eps
-    return solution._replace(theta=choose(harmless, theta, solution.theta))
+def shortest(rows: Rows, solution: Solution, redundancy: Redundancy, tol: Scalar) -> Solution:
+    """The least-norm weights, unless rounding in the null vectors would undo the proof."""
+    theta, before, proof = (
+        least_norm(solution.theta, redundancy),
+        solution.objective,
+        solution.proof,
+    )
+    objective = evaluate(rows, solution.problem, theta).objective
+    gap = proof.gap + larger(objective - before * (1 + OBJECTIVE_ROUNDINGS * eps_of(theta)), 0)
+    shorter = solution._replace(theta=theta, objective=objective, proof=proof._replace(gap=gap))
+    return choose(gap <= larger(proof.gap, tol * objective), shorter, solution)
 
 
 def solve_whole(rows: Resident, request: Request, curvature: Measured | None = None) -> Solution:
@@ -176,7 +180,7 @@ def solve_whole(rows: Resident, request: Request, curvature: Measured | None = N
     start = request, blank, nothing, jnp.asarray(True)
     request, solution, diagnosis, _ = while_loop(lambda carry: carry[3], attempt, start)
     assert diagnosis.redundancy is not None
-    shorten = partial(shortest, rows, solution, diagnosis.redundancy)
+    shorten = partial(shortest, rows, solution, diagnosis.redundancy, request.limits.tol)
     return when(request.frozen.any(), shorten, solution)
 
 

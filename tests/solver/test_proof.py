@@ -156,3 +156,14 @@ def test_an_objective_that_overflows_is_not_converged():
     x[:2, 0], y[:2] = 1.6e38, 1
     result = jax.jit(lambda x: lc.fit(x, y, 0.1, offset=np.full(200, -3e38)))(x)
     assert result.status != lc.Status.CONVERGED
+
+
+@pytest.mark.parametrize("tol", [1e-7, 1e-12])
+def test_the_least_norm_keeps_the_proof(tol):
+    for seed in range(6):
+        x, y = oracle.draw(seed=seed)
+        x = np.float32(np.c_[x, x[:, 0] + x[:, 1]])
+        result = lc.fit(x, y, tol=tol)
+        reduced = [np.delete(x, column, axis=1) for column in (0, 1, 4)]
+        least = max(oracle.objective(oracle.newton(part, y), part, y) for part in reduced)
+        assert oracle.objective(result.params, x, y) - least <= result.gap + 1e-14 <= 1.1 * tol

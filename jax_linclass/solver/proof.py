@@ -34,6 +34,7 @@ from jax_linclass.solver.tails import derivatives
 # q must keep this share of p. Strictly inside the simplex, it also rules out separation.
 KEPT_SHARE = 0.5
 N_PROBES = 2  # of what rounding in the gradient does to the step
+SAFETY = 4  # on the cost of rounding, whose errors may all point one way
 TIE_IN_ROUNDINGS = 4
 LEVEL_POWER = 0.75  # of eps
 WIDEST_TIE = 0.01  # of the L1 penalty
@@ -154,7 +155,7 @@ def _moved_dual(
     )
     # A second step would remove what the first left over. Its cost is added, as is rounding.
     doubt = 2 * inverse.size(xp.where(solved, point.gradient + change - slope, 0))
-    doubt += xp.sum((inverse.root * _noise(terms)[:, inverse.columns].ravel()) ** 2)
+    doubt += SAFETY * xp.sum((inverse.root * _noise(terms)[:, inverse.columns].ravel()) ** 2)
     if len(theta) > 1:  # v adds up to zero over the classes, so all but one tell the last
         rest = problem.free & ~solved
         total = xp.where(solved, problem.l2 * theta - slope, 0).sum(axis=0)
@@ -185,7 +186,7 @@ def _conclude(problem: Problem, point: Point, terms: Theta, dual: _Dual) -> Proo
 
     root = xp.maximum(dual.root_curvature, xp.where(terms > 0, terms / terms[:, -1:] ** 0.5, 0))
     root = root + root[:, -1:] * abs(problem.shift) + xp.sqrt(problem.l2)
-    sensitivity = xp.sum(xp.where(problem.free, point.theta * root, 0) ** 2) / 2
+    sensitivity = SAFETY * xp.sum(xp.where(problem.free, point.theta * root, 0) ** 2) / 2
     valid = feasible & ~dual.singular & ~dual.outside & (gap + sensitivity < xp.inf)
     gap, sensitivity = choose(valid, gap, np.inf), choose(valid, sensitivity, 0)
     return Proof(gap, dual.singular, dual.outside, sensitivity)

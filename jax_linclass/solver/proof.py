@@ -206,12 +206,13 @@ def _penalty_gap(problem: Problem, point: Point, dual: _Dual, noise: Theta) -> S
     v, width = l2 * theta - dual.slope, TIE_IN_ROUNDINGS * noise
     width = xp.where(dual.solved, xp.minimum(width, WIDEST_TIE * l1), width)
     tied = (l2 == 0) & (abs(abs(v) - l1) <= width) & (width <= WIDEST_TIE * l1)
+    unexplained = xp.where(tied, xp.maximum(abs(abs(v) - l1) - noise, 0), 0)
     v = xp.where(tied, l1 * xp.sign(v), v)
     # Under L1 alone r* is infinite past l1. Mixing the targets into q shrinks v, at a cost in KL.
     size = abs(v) + xp.where(tied, 0, doubt)
     past = problem.free & (l2 == 0) & (l1 > 0) & (size > l1)
     mixed = xp.where(past, (size - l1) / size, 0).max()
     held = xp.clip((1 - mixed) * v, -l1, l1)
-    gaps = abs(theta) * (l1 - held * xp.sign(theta))
+    gaps = abs(theta) * (l1 - held * xp.sign(theta) + unexplained)
     gaps += xp.where((theta != 0) | (size > l1), ridge_gap(dual.slope + mixed * v + held), 0)
     return xp.where(problem.free, gaps, 0).sum() + mixed * point.objective

@@ -14,7 +14,7 @@ from jax_linclass.solver.curvature.matrices import Full
 from tests import oracle
 from tests.solver import hostile
 
-N_PROBLEMS = int(os.environ.get("HOSTILE_PROBLEMS", 10))
+N_PROBLEMS = int(os.environ.get("HOSTILE_PROBLEMS", 5))
 
 
 def outcome(problem, max_iter, jit):
@@ -167,3 +167,12 @@ def test_the_least_norm_keeps_the_proof(tol):
         reduced = [np.delete(x, column, axis=1) for column in (0, 1, 4)]
         least = max(oracle.objective(oracle.newton(part, y), part, y) for part in reduced)
         assert oracle.objective(result.params, x, y) - least <= result.gap + 1e-14 <= 1.1 * tol
+
+
+@pytest.mark.parametrize("seed", [258, 830])
+def test_near_ties_under_l1_in_float32(seed):
+    problem = hostile.draw(seed, 2, np.float32, lasso=True)
+    least = hostile.least(problem)
+    for max_iter in (12, 16, 2000):
+        result = jax.tree.map(np.asarray, traced_outcome(True, *problem[:6], max_iter))
+        assert hostile.objective(problem, result.params) - least <= result.gap

@@ -59,7 +59,8 @@ def test_gap_bounds_the_true_distance_at_every_iteration_limit(
             monkeypatch, exact_columns=lambda plan: 5 if plan.unpenalised else 2, **sample
         )
     dtype, n_proved = np.float32 if route in ("float32", "traced") else np.float64, 0
-    for seed in range(N_PROBLEMS):
+    count = max(N_PROBLEMS, 10) if route == "traced" else N_PROBLEMS  # cheap once compiled
+    for seed in range(count):
         problem = hostile.draw(seed, n_classes, dtype, lasso)
         if (last := fit(problem, 2000)) is None:
             continue
@@ -71,8 +72,8 @@ def test_gap_bounds_the_true_distance_at_every_iteration_limit(
             assert distance <= result.gap + hostile.rounding(problem, result.params), seed
             assert result.status != lc.Status.CONVERGED or result.gap <= 1e-7 * result.objective
         n_proved += last.status == lc.Status.CONVERGED
-    print(f"{route}, {n_classes} classes, L1 {lasso}: proved {n_proved} of {N_PROBLEMS}")
-    assert n_proved >= N_PROBLEMS * (0.5 if route == "traced" else 0.8)
+    print(f"{route}, {n_classes} classes, L1 {lasso}: proved {n_proved} of {count}")
+    assert n_proved >= count * (0.5 if route == "traced" else 0.8)
 
 
 @pytest.mark.parametrize("sentinel", [2147483647, 1e15, 3e38])

@@ -21,7 +21,7 @@ from jax_linclass.inputs import checks, frames
 from jax_linclass.inputs.batch import Batch, Features, Matrix
 from jax_linclass.solver.optimum import Outcome, WarmStart, optimum, proved
 from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError
-from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Task, open_task
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, Task, open_task
 
 FLOATS = [np.float64, np.float32]
 L1_RATIOS = {"l1": 1.0, "l2": 0.0, None: 0.0}
@@ -130,16 +130,11 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
                     chosen, classes=indices, y=codes, sample_weight=weight
                 )
             weight = weight * np.where(weight > 0, by_class[codes], 0)
-        task = open_task(
-            Batch(x, codes, weight),
-            len(self.classes_),
-            resident=True,
-            n_fits=n_fits,
-            bias=self.fit_intercept,
-            # scikit-learn's default limits would stop short of the optimum, so they stand for ours.
-            tol=float(np.clip(self.tol * 1e-3, 1e-12, DEFAULT_TOL)),
-            max_iter=self.max_iter if self.max_iter < 100 else max(self.max_iter, DEFAULT_MAX_ITER),
-        )
+        # scikit-learn's default limits would stop short of the optimum, so they stand for ours.
+        tol = float(np.clip(self.tol * 1e-3, 1e-12, DEFAULT_TOL))
+        max_iter = self.max_iter if self.max_iter < 100 else max(self.max_iter, DEFAULT_MAX_ITER)
+        batch, options = Batch(x, codes, weight), Options(self.fit_intercept, tol, max_iter)
+        task = open_task(batch, len(self.classes_), options, n_fits=n_fits, resident=True)
         return Training(x, task, sample_weight, weight)
 
     def _solve(

@@ -16,7 +16,6 @@ from jaxtyping import Array
 from scipy import sparse
 
 from jax_linclass.core import gradients, model
-from jax_linclass.core.arrays import namespace
 from jax_linclass.core.losses import LOSSES, Scalar
 from jax_linclass.core.model import Params
 from jax_linclass.functions import guarded
@@ -149,11 +148,8 @@ def find_cause(params: Params, batch: Batch, names: list[str] | None) -> None:
 def _at_once(formula: Callable, params: Params, x: Matrix, names: list[str] | None) -> Matrix:
     dtype = np.promote_types(checks.float_dtype(x), checks.float_dtype(params.w))
     with np.errstate(all="ignore"):
-        operands = (
-            Params(*(part.astype(dtype, copy=False) for part in params)),
-            x.astype(dtype, copy=False),
-        )
-        result = guarded.on_rows(formula, *operands)
+        w, b, rows = (part.astype(dtype, copy=False) for part in (*params, x))
+        result = guarded.on_rows(formula, Params(w, b), rows)
     _check_sound(result, params, Batch(x, None), names, dtype)
     return np.asarray(result, order="C")
 
@@ -203,9 +199,6 @@ def _check_sound(
 
 
 def _is_sound(result: Matrix) -> bool:
-    result = (
-        np if on_host(result) or (checks.readable(result) and result.size < 2**20) else jnp
-    ).asarray(result)
-    return bool(
-        (result >= 0 if result.dtype.kind == "i" else namespace(result).isfinite(result)).all()
-    )
+    small = on_host(result) or (checks.readable(result) and result.size < 2**20)
+    result = (xp := np if small else jnp).asarray(result)
+    return bool((result >= 0 if result.dtype.kind == "i" else xp.isfinite(result)).all())

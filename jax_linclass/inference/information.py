@@ -14,17 +14,12 @@ from jax_linclass.rows.dataset import Dataset
 from jax_linclass.rows.weights import Reading
 from jax_linclass.runtime.arrays import FLOAT64
 from jax_linclass.solver import gram
-from jax_linclass.solver.coordinates import ABSENT_BIAS, Coordinates
-from jax_linclass.solver.problem import (
-    Problem,
-    Scale,
-    Theta,
-    block_logits,
-    evaluate,
-    pull_back,
-)
+from jax_linclass.solver.attempting import WarmStart
+from jax_linclass.solver.coordinates import Coordinates
+from jax_linclass.solver.examine import examine
+from jax_linclass.solver.problem import Problem, Scale, Theta, block_logits, pull_back
 from jax_linclass.solver.result import ColumnsError, Fit, Status
-from jax_linclass.solver.task import open_task
+from jax_linclass.solver.task import Options, open_task
 
 MAX_PARAMETERS = 8192
 MAX_INFLATION = 1e11  # of a variance by the other columns; beyond it rounding decides
@@ -47,9 +42,9 @@ class Information(NamedTuple):
     coordinates: Coordinates
     rows: Rows
     problem: Problem
-    theta: np.ndarray  # (k, d + 1), not scaled
+    theta: Matrix  # (k, d + 1), not scaled
     inverse: np.ndarray  # (k (d + 1), k (d + 1)), of the penalised Hessian
-    penalty_slope: np.ndarray  # (k, d + 1), for each unit of weight
+    penalty_slope: Matrix  # (k, d + 1), for each unit of weight
     log_likelihood: float
     degrees_of_freedom: float
 
@@ -67,7 +62,7 @@ def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
     if not isinstance(result, Fit) or np.ndim(result.status):
         raise ValueError("result must be one Fit, as fit returns it.")
     k = len(result.params.b)
-    task = open_task(batch, max(k, 2), result, bool(result.bias), mesh=mesh)
+    task = open_task(batch, max(k, 2), Options(bool(result.bias), mesh=mesh), result)
     if task.data.traced:
         raise ValueError("Standard errors and influence work only outside jit, vmap and grad.")
     if result.status != Status.CONVERGED:
@@ -78,13 +73,11 @@ def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
             f"The model has {params.w.size + k:,} parameters, and the exact Hessian is limited to "
             f"{MAX_PARAMETERS:,}. Use bootstrap, or differentiate through fit."
         )
-    request = task.request(*task.penalties(result.l2, result.l1), params, FLOAT64)
-    theta: Matrix = np.nan_to_num(request.guess, nan=ABSENT_BIAS)
-    rows = task.data.driven(task.data.rows(FLOAT64))
+    warm = WarmStart(params).staged(task.data, FLOAT64)
+    rows, problem, (theta, objective, gradient) = examine(
+        task, *task.penalties(result.l2, result.l1), warm
+    )
     with np.errstate(all="ignore"):
-        if not (problem := request.problem(rows)).valid:
-            task.data.find_bad_value()
-        _, objective, gradient = evaluate(rows, problem, theta)
         hessian = rows.reduce(_block_hessian, theta, problem.scale, grain="block")
 
     total, scale, l2, l1 = problem.total_weight, problem.scale, problem.l2, problem.l1
@@ -113,11 +106,7 @@ def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
 
 
 def _invert(
-    hessian: np.ndarray,
-    ridge: np.ndarray,
-    free: Matrix,
-    smooth: Matrix,
-    names: list[str] | None,
+    hessian: np.ndarray, ridge: np.ndarray, free: Matrix, smooth: Matrix, names: list[str] | None
 ) -> np.ndarray:
     """The inverse over the free parameters, and zero for the rest."""
     k, order = free.shape

@@ -21,7 +21,7 @@ from jax_linclass.solver.lanes import Progress
 from jax_linclass.solver.optimum import WarmStart, optimum, proved
 from jax_linclass.solver.problem import PerRow, Theta, block_logits
 from jax_linclass.solver.result import Fit
-from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Task, open_task
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, Task, open_task
 
 
 class CrossValidation(NamedTuple):
@@ -75,35 +75,19 @@ def cross_validate(
     >>> scores.log_loss.shape, float(scores.fit.l2)
     ((5, 2), 0.01)
     """
-    batch = Batch(x, y, sample_weight, offset)
+    batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
     n_fits = n_points(l2, l1) * (folds if isinstance(folds, int) else 5)
-    task = open_task(
-        batch,
-        n_classes,
-        (key, l2, l1),
-        bias,
-        tol,
-        max_iter,
-        mesh,
-        jit,
-        resident=True,
-        n_fits=n_fits,
-    )
+    task = open_task(batch, n_classes, options, (key, l2, l1), n_fits, resident=True)
     if task.data.traced:
-        raise ValueError(
-            "cross_validate works only outside jit and vmap. Inside them use fit_many."
-        )
+        raise ValueError("cross_validate works only outside jit and vmap. There, use fit_many.")
     (grid, start), weight = make_grid(task, l2, l1), task.data.row_weights()
     splits = make_folds(key, folds, np.asarray(next(task.data.chunks()).y), weight, groups)
     scores, optima = np.empty((2, len(splits), len(grid.l2))), {}
     for number, fold in enumerate(splits):
         train, test = (np.bincount(rows, minlength=len(weight)) * weight for rows in fold)
         for done, (point, fit, warm) in enumerate(walk(task, grid, start, train), 1):
-            scores[:, number, point], optima[point], start = (
-                _score(task, warm, test),
-                fit.params,
-                warm,
-            )
+            scores[:, number, point] = _score(task, warm, test)
+            optima[point], start = fit.params, warm
             if progress is not None:
                 progress(number * len(grid.l2) + done, scores[0].size)
     best = int(scores[0].mean(axis=0).argmin())

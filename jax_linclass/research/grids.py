@@ -11,9 +11,8 @@ from jax_linclass.inputs.batch import Matrix
 from jax_linclass.rows.block import Block
 from jax_linclass.rows.dataset import Dataset
 from jax_linclass.runtime.tracing import has_tracer
+from jax_linclass.solver.examine import examine
 from jax_linclass.solver.optimum import WarmStart, optimum
-from jax_linclass.solver.problem import evaluate, starting_point
-from jax_linclass.solver.result import Status
 from jax_linclass.solver.task import Task
 
 N_POINTS = 20
@@ -58,17 +57,8 @@ def _automatic(task: Task, name: str, warm: WarmStart) -> tuple[np.ndarray, Warm
     data, one = task.data, np.ones(())
     if name == "l1" and next(data.chunks()).offset is not None:
         warm = optimum(task, 0.0, HUGE_PENALTY, warm).warm  # its bias is not the base rate
-    warm = warm.staged(data, dtype := task.precision(one, one))
-    rows, request = (
-        data.driven(data.reweighted(warm.rows, None)),
-        task.request(one, one, warm.params, dtype),
-    )
-    with np.errstate(all="ignore"):
-        problem = request.problem(rows)
-        gradient = evaluate(rows, problem, starting_point(problem, request.guess)).gradient
-    if not problem.valid:
-        data.find_bad_value()
-        raise ValueError(Status.INVALID_INPUT.message)
+    warm = warm.staged(data, task.precision(one, one))
+    rows, problem, (_, _, gradient) = examine(task, one, one, warm)
     scale = problem.scale[:-1]
     first, second = rows.reduce(_block_moments, scale, grain="block") / problem.total_weight
     variance = np.maximum(second - first**2, 0) * np.float64(scale) ** 2

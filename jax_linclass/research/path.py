@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
 from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers, Source
 from jax_linclass.research.grids import Grid, make_grid, n_points
+from jax_linclass.runtime.control import stacked
 from jax_linclass.runtime.explicit import on_any_mesh
 from jax_linclass.runtime.tracing import has_tracer
 from jax_linclass.solver.lanes import Progress
 from jax_linclass.solver.optimum import WarmStart, optimum, proved
 from jax_linclass.solver.result import Fit
-from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Task, open_task
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, Task, open_task
 
 
 @on_any_mesh
@@ -49,16 +48,14 @@ def path(
     >>> fits.params.w[:, 0, 0].round(2)
     array([0.  , 0.5 , 0.86])
     """
-    batch = Batch(x, y, sample_weight, offset)
-    task = open_task(
-        batch, n_classes, (l2, l1), bias, tol, max_iter, mesh, jit, n_fits=n_points(l2, l1)
-    )
+    batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
+    task = open_task(batch, n_classes, options, (l2, l1), n_points(l2, l1))
     (grid, warm), fits = make_grid(task, l2, l1), {}
     for point, fit, _ in walk(task, grid, warm):
         fits[point] = fit
         if progress is not None:
             progress(len(fits), len(grid.l2))
-    return stack([fits[point] for point in sorted(fits)])
+    return stacked([fits[point] for point in sorted(fits)])
 
 
 def walk(
@@ -72,7 +69,3 @@ def walk(
         outcome = optimum(task, grid.l2[point], grid.l1[point], warm, weights)
         warm = outcome.warm
         yield point, proved(task, outcome), warm
-
-
-def stack(fits: list[Fit]) -> Fit:
-    return jax.tree.map(lambda *parts: (jnp if has_tracer(parts) else np).stack(parts), *fits)

@@ -16,7 +16,7 @@ from jax_linclass.runtime.control import when
 from jax_linclass.runtime.explicit import on_any_mesh
 from jax_linclass.solver.lanes import Progress, fit_lanes
 from jax_linclass.solver.result import Fit
-from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, open_task
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, open_task
 
 
 @on_any_mesh
@@ -46,31 +46,14 @@ def fit_many(
     array([0, 4], dtype=int32)
     """
     weights = checks.as_numbers("sample_weight", sample_weight)
-    batch = Batch(x, y, None, offset)
-    task = open_task(
-        batch,
-        n_classes,
-        (weights, l2, l1),
-        bias,
-        tol,
-        max_iter,
-        mesh,
-        jit,
-        resident=True,
-        exact=True,
-        n_fits=len(weights) if weights.ndim else 1,
-    )
+    batch, options = Batch(x, y, None, offset), Options(bias, tol, max_iter, mesh, jit)
+    n_fits = len(weights) if weights.ndim else 1
+    task = open_task(batch, n_classes, options, (weights, l2, l1), n_fits, True, exact=True)
     n = len(task.data.row_weights())
     if weights.ndim != 2 or weights.shape[1] != n or not len(weights):
         raise ValueError(f"sample_weight needs shape (fits, {n}), not {weights.shape}.")
-    return fit_lanes(
-        task,
-        l2,
-        l1,
-        weights if task.data.traced else np.asarray(weights),
-        lambda lines: lines,
-        progress,
-    )
+    weights = weights if task.data.traced else np.asarray(weights)
+    return fit_lanes(task, l2, l1, weights, lambda lines: lines, progress)
 
 
 @on_any_mesh
@@ -106,20 +89,8 @@ def bootstrap(
     """
     if not isinstance(n_resamples, int | np.integer) or n_resamples < 1:
         raise ValueError(f"n_resamples must be a whole number from 1 up, not {n_resamples}.")
-    batch = Batch(x, y, sample_weight, offset)
-    task = open_task(
-        batch,
-        n_classes,
-        (key, l2, l1),
-        bias,
-        tol,
-        max_iter,
-        mesh,
-        jit,
-        resident=True,
-        exact=True,
-        n_fits=n_resamples,
-    )
+    batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
+    task = open_task(batch, n_classes, options, (key, l2, l1), n_resamples, True, exact=True)
     data, weight = task.data, task.data.row_weights()
     first = meshes.sum_before(data.mesh, len(weight))
 
@@ -145,12 +116,9 @@ def _repeats(key: PRNGKeyArray, counts: np.ndarray, number: int, mesh: Mesh | No
     """All processes agree on how many draws fall to each, and each then places its own."""
     seed, totals = [*jax.random.key_data(key).tolist(), number], meshes.gather(mesh, counts.sum())
     own = meshes.sum_before(mesh, 1)
-    n_draws = np.random.default_rng(seed).multinomial(round(totals.sum()), totals / totals.sum())[
-        own
-    ]
-    return np.random.default_rng([*seed, own + 1]).multinomial(
-        n_draws, counts / (counts.sum() or 1)
-    )
+    n_draws = np.random.default_rng(seed).multinomial(round(totals.sum()), totals / totals.sum())
+    shares = counts / (counts.sum() or 1)
+    return np.random.default_rng([*seed, own + 1]).multinomial(n_draws[own], shares)
 
 
 def _traced_repeats(key: PRNGKeyArray, counts: Array, number: Array) -> Array:

@@ -44,17 +44,9 @@ class Dataset:
 
     def on_device(self, exact: bool = False) -> "Dataset":
         """The same data for XLA. With `exact`, rows are not padded so as to share compiled code."""
-        profile, k, n_devices = (
-            device_profile(self.mesh),
-            n_logits(self.n_classes),
-            meshes.n_local_devices(self.mesh),
-        )
-        shape = (
-            -(-self.most_rows // n_devices),
-            self.n_features,
-            k,
-            self.entries_per_row is not None,
-        )
+        profile, k = device_profile(self.mesh), n_logits(self.n_classes)
+        n = -(-self.most_rows // meshes.n_local_devices(self.mesh))
+        shape = n, self.n_features, k, self.entries_per_row is not None
         layout = staging.choose_layout(*shape, profile, exact or self.traced or self.streamed)
         return replace(self, profile=profile, layout=layout)
 
@@ -122,11 +114,7 @@ class Dataset:
 
 
 def open_dataset(
-    batch: Batch,
-    n_classes: int | None,
-    mesh: Mesh | None,
-    bias: bool,
-    traced: bool,
+    batch: Batch, n_classes: int | None, mesh: Mesh | None, bias: bool, traced: bool
 ) -> Dataset:
     """Check the data, and lay it out for NumPy. Without a bias nothing can absorb a shift."""
     mesh = meshes.choose_mesh(mesh, batch.x)
@@ -176,16 +164,14 @@ def _open_stream(chunks: Chunks, n_classes: int | None, mesh: Mesh | None, bias:
     for batch in chunks():
         counted = max(counted, checks.check_batch(batch, n_classes, n_rows))
         if n_classes is None:
-            used[np.arange(counted) if batch.y.ndim == 2 else np.ceil(batch.y).astype(np.intp)] = (
-                True
-            )
+            labels = np.arange(counted) if batch.y.ndim == 2 else np.ceil(batch.y).astype(np.intp)
+            used[labels] = True
         if not n_rows:
             first = batch
         n_rows += batch.x.shape[0]
         entries += _entries(batch.x) or 0
         dtype = np.promote_types(dtype, checks.float_dtype(batch.x))
         shifts.append(staging.choose_shift(batch) if bias else np.zeros(batch.x.shape[1]))
-        n_chunks = len(shifts)
     checks.check_no_class_skipped(used[:counted])
     _check_offset(first, counted)
     is_sparse = sparse.issparse(first.x)
@@ -202,7 +188,7 @@ def _open_stream(chunks: Chunks, n_classes: int | None, mesh: Mesh | None, bias:
         shift=_common_shift(np.array(shifts), is_sparse),
         layout=_layout(first, counted),
         most_rows=first.x.shape[0],
-        n_chunks=n_chunks,
+        n_chunks=len(shifts),
     )
 
 
@@ -218,9 +204,8 @@ def _common_shift(shifts: np.ndarray, is_sparse: bool) -> np.ndarray:
 
 def _layout(batch: Batch, n_classes: int) -> staging.Layout:
     (n, d), stored = batch.x.shape, _entries(batch.x)
-    entries = (n * d if stored is None else stored) + n * staging.row_entries(
-        0, n_logits(n_classes)
-    )
+    per_row = staging.row_entries(0, n_logits(n_classes))
+    entries = (n * d if stored is None else stored) + n * per_row
     return host_layout(n, entries, stored is not None, HOST.cache_entries)
 
 

@@ -62,8 +62,6 @@ class HostRows:
         return total(self._by_core(lambda blocks: total(fn(block, *args) for block in blocks)))
 
     def with_lengths(self, fn: Callable[..., Array], *args: object) -> "HostRows":
-        if self.whole.length is not None:
-            return self
         return replace(self, whole=self.whole._replace(length=self.map(lambda b: fn(b, *args))))
 
     def thinned(self, fn: Callable[..., Block], *args: object, size: int) -> "HostRows":
@@ -71,9 +69,8 @@ class HostRows:
         return HostRows(block, _parts(block.x, self.parts[0][0].stop))
 
     def reweighted(self, weights: Matrix) -> "HostRows":
-        return replace(
-            self, whole=self.whole._replace(weight=weights.astype(self.whole.weight.dtype))
-        )
+        weight = weights.astype(self.whole.weight.dtype)
+        return replace(self, whole=self.whole._replace(weight=weight))
 
     def map(self, fn: Callable[[Block], T]) -> T:
         if len(self.parts) == 1:

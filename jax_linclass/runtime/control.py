@@ -17,6 +17,7 @@ from jaxtyping import Array, ArrayLike, Bool
 from jax_linclass.core.arrays import HOST_TYPES, namespace
 from jax_linclass.core.losses import Scalar
 from jax_linclass.runtime.arrays import on_host
+from jax_linclass.runtime.tracing import has_tracer
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -119,7 +120,11 @@ def each(fn: Callable[[U], T], stack: U, heavy: bool = False) -> T:
     if not on_host(first):
         return jax.lax.map(fn, stack)
     results = (in_threads if heavy else map)(lambda i: fn(item(stack, i)), range(len(first)))
-    return jax.tree.map(lambda *parts: np.stack(parts), *results)
+    return stacked(results)
+
+
+def stacked(trees: Iterable[T]) -> T:
+    return jax.tree.map(lambda *parts: (jnp if has_tracer(parts) else np).stack(parts), *trees)
 
 
 def each_in_place(fn: Callable[[Array, U], Array], values: Array, rest: U, heavy: bool) -> Array:

@@ -32,11 +32,8 @@ class Ladder(NamedTuple):
         if attempt.plan == self.careful.plan:
             return np.inf
         kind = attempt.plan.curvature
-        return (
-            UNHURRIED_ITER
-            if kind == self.careful.plan.curvature and not kind.complete
-            else HASTY_ITER
-        )
+        unhurried = kind == self.careful.plan.curvature and not kind.complete
+        return UNHURRIED_ITER if unhurried else HASTY_ITER
 
     def next_attempt(
         self, last: Attempt, solution: Solution, dropped: bool, spent: bool

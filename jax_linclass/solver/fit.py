@@ -9,7 +9,7 @@ from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
 from jax_linclass.runtime.explicit import on_any_mesh
 from jax_linclass.solver.optimum import WarmStart, optimum, proved
 from jax_linclass.solver.result import Fit
-from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, open_task
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, open_task
 
 
 @on_any_mesh
@@ -66,6 +66,6 @@ def fit(
         assert progress is not None
         progress(int(step.n_iter), float(step.objective), float(step.gap))
 
-    batch = Batch(x, y, sample_weight, offset)
-    task = open_task(batch, n_classes, (l2, l1, init), bias, tol, max_iter, mesh, jit)
+    batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
+    task = open_task(batch, n_classes, options, (l2, l1, init))
     return proved(task, optimum(task, l2, l1, WarmStart(init), report=progress and report))

@@ -12,6 +12,7 @@ from jax_linclass.inputs.batch import Matrix, Numbers
 from jax_linclass.rows.resident import Resident
 from jax_linclass.runtime.arrays import FLOAT32
 from jax_linclass.runtime.compiling import compiled, quiet_blas
+from jax_linclass.runtime.control import stacked
 from jax_linclass.solver.attempting import WarmStart, running
 from jax_linclass.solver.attempts import HASTY_ITER, Attempt
 from jax_linclass.solver.optimum import optimum
@@ -54,9 +55,8 @@ def fit_lanes(
     rows, dtype = data.reweighted(warm.rows, None), np.dtype(warm.dtype)
     request = task.request(l2, l1, warm.params, dtype)
     steps = max(request.plan.measure_passes, FEWEST_ROUND_STEPS)
-    attempt = Attempt(
-        replace(request.plan, polish=False, lanes=True, measure_passes=steps), dtype, False
-    )
+    plan = replace(request.plan, polish=False, lanes=True, measure_passes=steps)
+    attempt = Attempt(plan, dtype, patient=False)
     width, most = _width(task, attempt.plan, len(items)), min(task.max_iter, HASTY_ITER)
 
     def solve_some(places: np.ndarray, max_iter: int) -> Solution:
@@ -81,9 +81,8 @@ def fit_lanes(
     solutions = jax.tree.map(lambda *a: np.concatenate(a), *parts)
     slow = np.flatnonzero((solutions.status == Status.ITERATION_LIMIT) & (solutions.n_iter < most))
     for start in range(0, len(slow), width):
-        _overwrite(
-            solutions, slow[start : start + width], solve_some(slow[start : start + width], most)
-        )
+        places = slow[start : start + width]
+        _overwrite(solutions, places, solve_some(places, most))
 
     fits, narrow = task.result(solutions, l2, l1), True
     overflowed = (solutions.status == Status.INVALID_INPUT) & (dtype != task.widest)
@@ -108,16 +107,15 @@ def _fit_in_turn(
     size = min(len(items), max(task.data.profile.lane_entries // task.data.n_rows, 1))
     task, fits = replace(task, polishes=False), []
     with quiet_blas():
-        warm = optimum(task, l2, l1, warm._replace(keeps_curvature=True)).warm._replace(
-            params=warm.params
-        )
+        measured = optimum(task, l2, l1, warm._replace(keeps_curvature=True)).warm
+        warm = measured._replace(params=warm.params)
         for start in range(0, len(items), size):
             lines = weights_of(np.resize(items[start : start + size], (size, *items.shape[1:])))
             for weights in lines[: len(items) - start]:
                 fits.append(optimum(task, l2, l1, warm, weights).fit)
                 if progress is not None:
                     progress(len(fits), len(items))
-    return jax.tree.map(lambda *parts: np.stack(parts), *fits)
+    return stacked(fits)
 
 
 def _overwrite(lanes: T, places: np.ndarray | int, values: T) -> None:
@@ -129,9 +127,8 @@ def _solve_lanes(rows: Resident, request: Request, curvature: Measured) -> Solut
     """The weights have a last axis of lanes. x has none, so all lanes share each matrix product."""
 
     def lane(weight: Array) -> Solution:
-        return solve_whole(
-            replace(rows, blocks=rows.blocks._replace(weight=weight)), request, curvature
-        )
+        blocks = rows.blocks._replace(weight=weight)
+        return solve_whole(replace(rows, blocks=blocks), request, curvature)
 
     return jax.vmap(lane, in_axes=-1)(rows.blocks.weight)
 

@@ -16,10 +16,8 @@ MAX_TRIES = 30
 ARMIJO = 1e-4  # the share of the slope's promise that the objective must fall by
 WOLFE = 0.9  # the share of the slope that may be left at the step's end
 LEAST_CUT, MOST_CUT = 0.5, 0.02
-PATIENT_TRIES, IMPATIENT_CUT = (
-    3,
-    1 / 8,
-)  # a step that is still too long is so by orders of magnitude
+PATIENT_TRIES = 3
+IMPATIENT_CUT = 1 / 8  # a step that is still too long is so by orders of magnitude
 OBJECTIVE_ROUNDINGS, SLOPE_ROUNDINGS = 16, 64
 
 

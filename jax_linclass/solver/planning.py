@@ -109,11 +109,8 @@ def _with_proof(plan: Plan, costs: Costs, n_unpenalised: int, traced: bool) -> P
 @lru_cache(256)
 def careful_plan(plan: Plan, costs: Costs, block_rows: int) -> Plan:
     """The most exact curvature and proof that memory allows, for when `plan` has failed."""
-    if (
-        _is_wide_lasso(costs, plan.has_l1)
-        and costs.k > 1
-        and costs.k * costs.order > matrices.MAX_ORDER
-    ):
+    too_many = costs.k > 1 and costs.k * costs.order > matrices.MAX_ORDER
+    if too_many and _is_wide_lasso(costs, plan.has_l1):
         passes = round(ActiveBlocks().seconds(costs) / costs.one_pass())
         return replace(plan, curvature=ActiveBlocks(), measure_passes=passes)
     whole = Full() if plan.has_l1 else Exact()

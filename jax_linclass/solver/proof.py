@@ -100,18 +100,13 @@ def _block_terms(block: Block, logits: Logits) -> tuple[Theta, Scalar]:
 
 def _newton_steps(inverse: ExactInverse, point: Point, terms: Theta) -> Float[Array, "steps k m"]:
     """The step, and then its answers to errors of the size of the gradient's rounding."""
-    xp, problem, columns, (k, m) = (
-        namespace(terms),
-        inverse.problem,
-        inverse.columns,
-        inverse.units.unit.shape,
-    )
+    xp, problem, columns = namespace(terms), inverse.problem, inverse.columns
+    k, m = inverse.units.unit.shape
     signs = 2 * np.sin(np.arange(1.0, N_PROBES * k * m + 1) ** 2).reshape(-1, k, m)
     slope = (point.gradient + problem.l1 * xp.sign(point.theta))[:, columns]
     slopes = xp.concatenate([-slope[None], _noise(terms)[:, columns] * signs.astype(terms.dtype)])
-    steps = (times_transposed(slopes.reshape(-1, k * m), inverse.root) @ inverse.root).reshape(
-        -1, k, m
-    )
+    steps = times_transposed(slopes.reshape(-1, k * m), inverse.root) @ inverse.root
+    steps = steps.reshape(-1, k, m)
     if k == 1:
         return steps
     return steps - (problem.present & (problem.l1[columns] == 0)) * (problem.centring @ steps)

@@ -16,7 +16,7 @@ from jax_linclass.solver.proof import Proof, no_proof, with_rounding
 MARGIN = 0.8  # of `tol`, which leaves room to round the parameters to float32
 LONG_WAIT, SHORT_WAIT = 64, 8  # steps until the next try, while the descent is slow or has settled
 MOST_STRIKES = 3
-OBJECTIVE_ROUNDINGS = 64
+PROGRESS_ROUNDINGS = 64  # by which the objective must fall to count as progress
 PROGRESS = 0.7  # of the least gap so far
 # The first try is when the decrement is this far within `tol`. Newton's steps gain so much that
 # one more is cheap, and separated rows must get close enough to certainty to be told from the rest.
@@ -92,16 +92,14 @@ def review(
     until_underflow = -1.5 * math.log(np.finfo(objective.dtype).tiny)
     creeping = proof.outside & ~proof.singular & (n_iter < until_underflow)
     progress = (gap < PROGRESS * last.least_gap) | (decrement < last.goal) | creeping
-    progress |= objective * (1 + OBJECTIVE_ROUNDINGS * eps_of(objective)) < last.least_objective
+    progress |= objective * (1 + PROGRESS_ROUNDINGS * eps_of(objective)) < last.least_objective
     strikes = choose(progress, 0, last.strikes + 1)
     other_remedy = proof.singular | (problem.unpenalised[:-1].any() & (gap == np.inf))
     given_up = stuck | (strikes >= MOST_STRIKES) | (other_remedy & ~limits.patient)
 
     # Under L1, the bound falls only as the root of the decrement.
-    short, (least, most, blind) = (
-        (target / gap / 2) ** (2 if problem.plan.has_l1 else 1),
-        NEXT_GOALS,
-    )
+    short = (target / gap / 2) ** (2 if problem.plan.has_l1 else 1)
+    least, most, blind = NEXT_GOALS
     next_goal = decrement * choose(short > 0, smaller(larger(short, least), most), blind)
     settled = decrement < _first_goal(problem, objective, limits.tol)
     return Review(

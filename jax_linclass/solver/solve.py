@@ -141,11 +141,8 @@ def _separating_columns(rows: Rows, solution: Solution) -> Float[Array, " d"]:
 
 def shortest(rows: Rows, solution: Solution, redundancy: Redundancy, tol: Scalar) -> Solution:
     """The least-norm weights, unless rounding in the null vectors would undo the proof."""
-    theta, before, proof = (
-        least_norm(solution.theta, redundancy),
-        solution.objective,
-        solution.proof,
-    )
+    theta = least_norm(solution.theta, redundancy)
+    before, proof = solution.objective, solution.proof
     objective = evaluate(rows, solution.problem, theta).objective
     gap = proof.gap + larger(objective - before * (1 + OBJECTIVE_ROUNDINGS * eps_of(theta)), 0)
     shorter = solution._replace(theta=theta, objective=objective, proof=proof._replace(gap=gap))

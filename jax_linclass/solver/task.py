@@ -1,6 +1,7 @@
 """A data set and the settings to fit it with: from the user's penalties to a request, and back."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,12 +32,22 @@ FEWEST_FLOAT32_ENTRIES = 2**18  # below this, float32 saves no time
 MOST_FLOAT32_LOGIT = 100  # that one weight may contribute, if it is to be rounded
 
 
-@dataclass(frozen=True)
-class Task:
-    data: Dataset
+class Options(NamedTuple):
+    """The keywords that all the fitting functions share with `fit`."""
+
     bias: bool = True
     tol: float = DEFAULT_TOL
     max_iter: int = DEFAULT_MAX_ITER
+    mesh: Mesh | None = None
+    jit: bool | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    data: Dataset
+    bias: bool
+    tol: float
+    max_iter: int
     polishes: bool = True  # whether small problems go past `tol` for as long as each step gains
     may_compile: bool = False  # whether a fit on NumPy that outlasts its estimate goes on compiled
 
@@ -45,9 +56,8 @@ class Task:
 
     def fewest_steps_to_compile(self) -> float:
         """Fewer steps on NumPy take less time than compiling. JAX's runtime need not be asked."""
-        return (
-            CPU.compile_s / self.costs(self.data.dtype).one_pass() if self.may_compile else np.inf
-        )
+        one_pass = self.costs(self.data.dtype).one_pass()
+        return CPU.compile_s / one_pass if self.may_compile else np.inf
 
     def repays_compiling(self, n_steps: int) -> bool:
         if n_steps <= self.fewest_steps_to_compile():
@@ -79,22 +89,19 @@ class Task:
         if entries is not None:  # a power of two, so that similar data gets the same plan
             entries = 2 ** round(np.log2(n * entries + 1)) / n
         k = n_logits(data.n_classes)
-        return Costs(
-            data.profile, n, data.n_features + 1, k, entries, dtype.itemsize // 4, not data.streamed
-        )
+        words = dtype.itemsize // 4
+        return Costs(data.profile, n, data.n_features + 1, k, entries, words, not data.streamed)
 
     def request(self, l2: Matrix, l1: Matrix, init: Params | None, dtype: np.dtype) -> Request:
         data, d = self.data, self.data.n_features
         known = np.zeros(d) + sum(p for p in (l2, l1) if isinstance(p, np.ndarray))
-        n_unpenalised = d - np.count_nonzero(known)
+        n_unpenalised = d - int(np.count_nonzero(known))
         plan = choose_plan(
             self.costs(dtype),
             data.n_classes,
             self.bias,
             has_l1=not isinstance(l1, np.ndarray) or bool(l1.any()),
-            n_unpenalised=None
-            if n_unpenalised and data.traced and has_tracer(l2, l1)
-            else int(n_unpenalised),
+            n_unpenalised=None if n_unpenalised and has_tracer(l2, l1) else n_unpenalised,
             traced=data.traced,
             polishes=self.polishes,
             data_eps=float(np.finfo(min(data.dtype, dtype)).eps),
@@ -144,21 +151,17 @@ class Task:
 def open_task(
     batch: Batch,
     n_classes: int | None,
+    options: Options,
     others: object = None,
-    bias: bool = True,
-    tol: float = DEFAULT_TOL,
-    max_iter: int = DEFAULT_MAX_ITER,
-    mesh: Mesh | None = None,
-    jit: bool | None = None,
-    *,
-    resident: bool = False,
     n_fits: int = 1,
+    resident: bool = False,
     exact: bool = False,
 ) -> Task:
     """`others` are the call's other arguments, perhaps traced. `resident` forbids streaming.
 
     Host data is fitted at once, unless `n_fits` of the usual length would repay compiling.
     """
+    bias, tol, max_iter, mesh, jit = options
     if resident and batch.y is None:
         raise ValueError("y is missing. This function needs x and y as arrays, not batches.")
     if resident and isinstance(batch.x, np.memmap):
@@ -166,14 +169,8 @@ def open_task(
     if not has_tracer(tol, max_iter) and not (tol > 0 and max_iter >= 0):
         raise ValueError("tol must be positive, and max_iter must not be negative.")
     traced = is_traced(None if batch.y is None else batch, others, tol, max_iter)
-    task = Task(
-        open_dataset(batch, n_classes, mesh, bias, traced),
-        bool(bias),
-        tol,
-        max_iter,
-        True,
-        jit is None,
-    )
+    data = open_dataset(batch, n_classes, mesh, bias, traced)
+    task = Task(data, bool(bias), tol, max_iter, may_compile=jit is None)
     needs_jax = traced or task.data.mesh is not None
     if jit is False and needs_jax:
         raise ValueError("jit=False runs on NumPy, which can neither be traced nor use a mesh.")

@@ -107,11 +107,8 @@ class Feed:
         ones = checkpoint.made_up(widened(params), 0)
         size = 1 + jnp.max(abs(x) @ ones.w)
         point = jax.tree.map(lambda part: part / size, ones)
-        keywords, weight = (
-            self.method.keywords(self.options),
-            next(self.data.chunks()).sample_weight,
-        )
-        if self.data.mesh is not None or weight is not None:
+        keywords = self.method.keywords(self.options)
+        if self.data.mesh is not None or next(self.data.chunks()).sample_weight is not None:
             keywords = keywords | {
                 "sample_weight": np.ones(len(y), self.dtype),
                 "total_weight": len(y),
@@ -135,12 +132,8 @@ class Feed:
         ones = jax.tree.map(jnp.ones_like, state.params)
         moved = checkpoint.bowl_step(state, ones, self.method.optimizer, bowed=False)
         # Rounded, since another machine may resume the run.
-        yield repr(
-            [
-                f"{np.abs(after - before).max():.3e}"
-                for after, before in zip(moved.params, state.params)
-            ]
-        )
+        sizes = (np.abs(after - before).max() for after, before in zip(moved.params, state.params))
+        yield repr([f"{size:.3e}" for size in sizes])
         yield from self.data.chunks()
 
 

@@ -17,6 +17,7 @@ from jax_linclass.inputs.batch import Batch
 from jax_linclass.rows import staging
 from jax_linclass.rows.sparse import from_csr, most_pieces, piece_counts
 from jax_linclass.runtime import meshes
+from jax_linclass.runtime.control import stacked
 from jax_linclass.runtime.sizes import round_up
 
 T = TypeVar("T")
@@ -42,7 +43,7 @@ def share_rows(batch: Batch, dtype: np.dtype, mesh: Mesh, batch_size: int) -> Sh
         parts = staging.split_csr(x, *shape)
         needs = [[piece_counts(part).sum(), most_pieces(part, batch_size)] for part in parts]
         sizes = [round_up(int(s)) for s in meshes.gather(mesh, needs).max(axis=(0, 1))]
-        x = jax.tree.map(lambda *a: np.stack(a), *(from_csr(part, dtype, *sizes) for part in parts))
+        x = stacked(from_csr(part, dtype, *sizes) for part in parts)
     else:
         x = staging.pad(x, shape, dtype)
     bounds = meshes.sum_before(mesh, n) + np.minimum(np.arange(n_local + 1) * shape[1], n)

@@ -103,12 +103,16 @@ def _operands(method: Method, state: TrainState, x: Matrix, y: Matrix, options: 
     return x, y, options
 
 
+def check_state(state: TrainState) -> None:
+    if not isinstance(state, TrainState):
+        raise ValueError("state must be a TrainState, as init_state(params, optimizer) returns.")
+
+
 def check_settings(
     state: TrainState, n_features: int, method: Method, l2: Numbers | None
 ) -> tuple[np.dtype, dict]:
     """Check what a step needs besides its rows. Returns the type to compute in, and any `l2`."""
-    if not isinstance(state, TrainState):
-        raise ValueError("state must be a TrainState, as init_state(params, optimizer) returns.")
+    check_state(state)
     if method.precision not in PRECISIONS:
         raise ValueError(f"precision must be one of {PRECISIONS}, not {method.precision!r}.")
     dtype = jax.dtypes.canonicalize_dtype(

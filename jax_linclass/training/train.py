@@ -23,7 +23,7 @@ from jax_linclass.runtime.tracing import has_tracer, is_traced
 from jax_linclass.training import checkpoint as checkpoints
 from jax_linclass.training.feed import Feed, mean_weight
 from jax_linclass.training.history import MISMATCH, History, check_run, record
-from jax_linclass.training.step import Method, check_settings
+from jax_linclass.training.step import Method, check_settings, check_state
 
 
 @on_any_mesh
@@ -71,8 +71,7 @@ def train(
     for name, count in (("epochs", epochs), ("batch_size", batch_size)):
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"{name} must be a whole number from 1 up, not {count}.")
-    if not isinstance(state, TrainState):
-        raise ValueError("state must be a TrainState, as init_state(params, optimizer) returns.")
+    check_state(state)
     batch = Batch(x, y, sample_weight)
     traced = is_traced(key, state, batch if y is not None else None, l2)
     data = open_dataset(batch, max(np.shape(state.params.b)[-1], 2), mesh, False, traced)

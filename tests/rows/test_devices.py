@@ -16,7 +16,7 @@ from scipy import sparse
 import jax_linclass as lc
 from jax_linclass.inputs.batch import Batch
 from jax_linclass.solver.solve import solve
-from jax_linclass.solver.task import open_task
+from jax_linclass.solver.task import Options, open_task
 from jax_linclass.training import sharded
 from jax_linclass.training.epochs import run_epochs
 from jax_linclass.training.step import Method
@@ -66,7 +66,7 @@ def test_train_on_a_mesh_takes_the_same_steps(mesh):
 
 def test_only_parameter_sized_values_cross_devices(mesh):
     x, y = (np.float32(part) for part in oracle.draw(3, n=50_000))
-    task = open_task(Batch(x, y), 3, mesh=mesh)
+    task = open_task(Batch(x, y), 3, Options(mesh=mesh))
     request, mesh = task.request(np.array(0.1), np.array(0.0), None, x.dtype), task.data.mesh
     shards = sharded.share_rows(Batch(x, y), x.dtype, mesh, 10_000)
     state, method = (

@@ -60,8 +60,8 @@ def test_the_jitted_functions_compile_once():
 
 
 def test_the_route_follows_from_the_arguments():
-    def at_once(x=X, **options):
-        return task.open_task(Batch(x, Y), 3, **options).data.at_once
+    def at_once(x=X, n_fits=1, **options):
+        return task.open_task(Batch(x, Y), 3, task.Options(**options), n_fits=n_fits).data.at_once
 
     assert at_once() and at_once(sparse.csr_array(X)) and at_once(jax.numpy.asarray(X), jit=False)
     assert not (at_once(jax.numpy.asarray(X)) or at_once(jit=True) or at_once(n_fits=10**6))
@@ -84,7 +84,9 @@ def test_a_fit_that_outlasts_its_estimate_goes_on_compiled(monkeypatch):
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
 def test_rows_in_several_blocks_stay_in_their_precision(store, dtype):
     x, y = oracle.draw(4, n=9000, d=60)
-    result, warm, _ = optimum.optimum(task.open_task(Batch(store(x.astype(dtype)), y), 4), 1e-3, 0)
+    result, warm, _ = optimum.optimum(
+        task.open_task(Batch(store(x.astype(dtype)), y), 4, task.Options()), 1e-3, 0
+    )
     assert len(warm.rows.parts) > 1 and warm.dtype == dtype
     assert result.params.w.dtype == dtype
     assert np.abs(oracle.gradient(result.params, x, y, 1e-3)[0]).max() < 1e-4

@@ -31,10 +31,8 @@ MAX_ORDER = 4096
 MAX_ENTRIES = 2**25  # over all the classes' blocks
 SAMPLE_PASSES = 0.7  # what a sample's products may cost, if it is then large enough
 MOST_OVERSAMPLING = 30
-GATHER_VALUES, DRAW_VALUES = (
-    50,
-    1.7,
-)  # for a row of a sample, and for each row that it is drawn from
+GATHER_VALUES = 50  # for a row of a sample
+DRAW_VALUES = 1.7  # for each row that it is drawn from
 EXPANDING_GATHERS = 7  # for each entry of a sparse matrix
 ALIKE = 1e-3  # classes whose shares of the rows differ by less can share a matrix
 
@@ -70,10 +68,8 @@ class _Kind:
     def sampled(self, costs: Costs) -> Self:
         """From a sample, if that is clearly quicker. All rows also compile sooner."""
         _, order, n_grams = self.sizes(costs)
-        least, wanted = (
-            fewest_rows(order),
-            SAMPLE_PASSES * costs.one_pass() / costs.gram_row(n_grams),
-        )
+        least = fewest_rows(order)
+        wanted = SAMPLE_PASSES * costs.one_pass() / costs.gram_row(n_grams)
         rows = round_up(int(min(max(wanted, least), MOST_OVERSAMPLING * least)))
         sampled, small = replace(self, sample_rows=rows), costs.n <= SMALL_SIZES[-1]
         worth = 1.1 * sampled.seconds(costs) + 8 * costs.profile.launch_s * small

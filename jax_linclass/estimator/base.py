@@ -93,7 +93,9 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         z: Matrix = np.atleast_2d(self.decision_function(X).T)
         return losses.class_logits(z)
 
-    def _open(self, X: Features, y: Matrix, sample_weight: Matrix, n_fits: int = 1) -> Training:
+    def _open(
+        self, X: Features, y: Matrix, sample_weight: Matrix, l1_ratios: Matrix, n_fits: int = 1
+    ) -> Training:
         check_scalar(self.tol, "tol", Real, min_val=0)
         check_scalar(self.max_iter, "max_iter", (int, np.integer), min_val=0)
         if self.penalty not in ("deprecated", "elasticnet", *L1_RATIOS):
@@ -134,7 +136,7 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         tol = float(np.clip(self.tol * 1e-3, 1e-12, DEFAULT_TOL))
         max_iter = self.max_iter if self.max_iter < 100 else max(self.max_iter, DEFAULT_MAX_ITER)
         batch, options = Batch(x, codes, weight), Options(self.fit_intercept, tol, max_iter)
-        task = open_task(batch, len(self.classes_), options, n_fits=n_fits, resident=True)
+        task = open_task(batch, len(self.classes_), options, None, l1_ratios, n_fits, resident=True)
         return Training(x, task, sample_weight, weight)
 
     def _solve(

@@ -86,13 +86,13 @@ class LogisticRegressionCV(LinearClassifier):
     ) -> Self:
         """Fit X (n, d) to labels y (n,) of any type. `groups` (n,) goes to the splitter."""
         self.Cs_ = self._grid()
-        training = self._open(X, y, sample_weight, n_fits=len(self.Cs_) * USUAL_FOLDS)
         has_ratios = given(self.l1_ratios) is not None and self.penalty not in L1_RATIOS
         ratios = np.array(
             self.l1_ratios if has_ratios else [L1_RATIOS.get(self.penalty, 0.0)], float
         )
         if not (len(self.Cs_) and len(ratios)):
             raise ValueError("Cs and l1_ratios must not be empty.")
+        training = self._open(X, y, sample_weight, ratios, len(self.Cs_) * USUAL_FOLDS)
         context = self._init_callback_context(max_subtasks=None)
         context.call_on_fit_task_begin(estimator=self, X=X, y=y)
         scores, coefs, n_iter, warm = self._search(training, ratios, groups, context)

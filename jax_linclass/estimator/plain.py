@@ -67,7 +67,8 @@ class LogisticRegression(LinearClassifier):
     @on_any_mesh
     def fit(self, X: Features, y: Numbers, sample_weight: Numbers | None = None) -> Self:
         """Fit X (n, d) to labels y (n,) of any type."""
-        training, init = self._open(X, y, sample_weight), None
+        l1_ratio = L1_RATIOS.get(self.penalty, self.l1_ratio or 0.0)
+        training, init = self._open(X, y, sample_weight, l1_ratio), None
         shape = n_logits(len(self.classes_)), self.n_features_in_
         if self.warm_start and hasattr(self, "coef_") and self.coef_.shape == shape:
             init = Params(checks.as_numbers("coef_", self.coef_).T, self.intercept_)
@@ -75,7 +76,6 @@ class LogisticRegression(LinearClassifier):
             raise ValueError("Set C or alpha, which is 1 / C, but not both.")
         c = inverse(self.alpha) if given(self.C) in (None, 1) else self.C
         c = np.inf if self.penalty is None else c
-        l1_ratio = L1_RATIOS.get(self.penalty, self.l1_ratio or 0.0)
         context = self._init_callback_context(max_subtasks=None)
         shown = {"estimator": self, "X": X, "y": y}
         if sample_weight is not None:

@@ -11,7 +11,7 @@ from jax_linclass.core import gradients
 from jax_linclass.core.model import Params
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.rows.staging import FEWEST_SLAB_ROWS, row_entries
-from jax_linclass.runtime.arrays import materialised
+from jax_linclass.runtime.arrays import materialised, times_transposed
 from jax_linclass.runtime.control import combine
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class _ByRows(NamedTuple):
         return self.x.shape
 
     def __matmul__(self, w: Array) -> Array:
-        return self.x @ w
+        return times_transposed(materialised(w.T), self.x).T  # whose derivative is `r @ x` too
 
     def __rmatmul__(self, r: Array) -> Array:
         return materialised(r @ self.x)
@@ -68,10 +68,9 @@ def in_blocks(
     return jax.lax.platform_dependent(cpu=blocked, default=at_once)
 
 
-def grad_by_rows(params: Params, x: Matrix, *rest: Matrix) -> Params:
-    """At once, so that in a step it shares its logits with the loss."""
-    rows: Matrix = _ByRows(x) if isinstance(x, jax.Array) else x
-    return gradients.grad(params, rows, *rest)
+def by_rows(formula: Callable[..., T], params: Params, x: Matrix, *rest: Matrix) -> T:
+    """At once, so that in a step the loss and its gradient share their logits."""
+    return formula(params, _ByRows(x) if isinstance(x, jax.Array) else x, *rest)
 
 
 def sampled_term_sizes(

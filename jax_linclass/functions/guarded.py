@@ -47,8 +47,10 @@ def _on_batch(formula: Callable[..., T]) -> Callable[..., T]:
     return guarded
 
 
-loss, grad = _on_batch(gradients.loss), _on_batch(partial(blocked.in_blocks, gradients.grad))
-grad_in_step, term_sizes = _on_batch(blocked.grad_by_rows), _on_batch(blocked.sampled_term_sizes)
+loss = _on_batch(partial(blocked.by_rows, gradients.loss))
+grad = _on_batch(partial(blocked.in_blocks, gradients.grad))
+grad_in_step = _on_batch(partial(blocked.by_rows, gradients.grad))
+term_sizes = _on_batch(blocked.sampled_term_sizes)
 
 
 def with_options(

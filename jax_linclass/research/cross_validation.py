@@ -77,7 +77,7 @@ def cross_validate(
     """
     batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
     n_fits = n_points(l2, l1) * (folds if isinstance(folds, int) else 5)
-    task = open_task(batch, n_classes, options, (key, l2, l1), n_fits, resident=True)
+    task = open_task(batch, n_classes, options, (key, l2), l1, n_fits, resident=True)
     if task.data.traced:
         raise ValueError("cross_validate works only outside jit and vmap. There, use fit_many.")
     (grid, start), weight = make_grid(task, l2, l1), task.data.row_weights()

@@ -49,7 +49,7 @@ def path(
     array([0.  , 0.5 , 0.86])
     """
     batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
-    task = open_task(batch, n_classes, options, (l2, l1), n_points(l2, l1))
+    task = open_task(batch, n_classes, options, l2, l1, n_points(l2, l1))
     (grid, warm), fits = make_grid(task, l2, l1), {}
     for point, fit, _ in walk(task, grid, warm):
         fits[point] = fit

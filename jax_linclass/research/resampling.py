@@ -48,7 +48,7 @@ def fit_many(
     weights = checks.as_numbers("sample_weight", sample_weight)
     batch, options = Batch(x, y, None, offset), Options(bias, tol, max_iter, mesh, jit)
     n_fits = len(weights) if weights.ndim else 1
-    task = open_task(batch, n_classes, options, (weights, l2, l1), n_fits, True, exact=True)
+    task = open_task(batch, n_classes, options, (weights, l2), l1, n_fits, True, exact=True)
     n = len(task.data.row_weights())
     if weights.ndim != 2 or weights.shape[1] != n or not len(weights):
         raise ValueError(f"sample_weight needs shape (fits, {n}), not {weights.shape}.")
@@ -90,7 +90,7 @@ def bootstrap(
     if not isinstance(n_resamples, int | np.integer) or n_resamples < 1:
         raise ValueError(f"n_resamples must be a whole number from 1 up, not {n_resamples}.")
     batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
-    task = open_task(batch, n_classes, options, (key, l2, l1), n_resamples, True, exact=True)
+    task = open_task(batch, n_classes, options, (key, l2), l1, n_resamples, True, exact=True)
     data, weight = task.data, task.data.row_weights()
     first = meshes.sum_before(data.mesh, len(weight))
 

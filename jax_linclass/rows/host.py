@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial, reduce
 from typing import TypeVar
 
 import jax
@@ -14,7 +13,7 @@ from jax_linclass.inputs.batch import Batch, Matrix
 from jax_linclass.rows.block import Block, Grain
 from jax_linclass.rows.sparse import Sparse
 from jax_linclass.rows.staging import Layout, pad, shifted_csr
-from jax_linclass.runtime.control import Reduction, combine, in_threads, n_cores
+from jax_linclass.runtime.control import Reduction, in_threads, n_cores, total_of
 
 T = TypeVar("T")
 
@@ -58,8 +57,7 @@ class HostRows:
             return fn(self, *args)
         if len(self.parts) == 1:
             return fn(self.whole, *args)
-        total = partial(reduce, partial(combine, op=op))
-        return total(self._by_core(lambda blocks: total(fn(block, *args) for block in blocks)))
+        return total_of(lambda part: fn(self._block(*part), *args), self.parts, op, heavy=True)
 
     def with_lengths(self, fn: Callable[..., Array], *args: object) -> "HostRows":
         return replace(self, whole=self.whole._replace(length=self.map(lambda b: fn(b, *args))))
@@ -75,7 +73,7 @@ class HostRows:
     def map(self, fn: Callable[[Block], T]) -> T:
         if len(self.parts) == 1:
             return fn(self.whole)
-        results = [one for many in self._by_core(lambda blocks: [*map(fn, blocks)]) for one in many]
+        results = in_threads(lambda part: fn(self._block(*part)), self.parts)
         return jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1), *results)
 
     def take(self, places: Matrix) -> Block:
@@ -84,11 +82,6 @@ class HostRows:
 
     def _block(self, rows: slice | np.ndarray, x: Matrix) -> Block:
         return Block(x, *(None if part is None else part[rows] for part in self.whole[1:]))  # type: ignore[arg-type]
-
-    def _by_core(self, work: Callable[[list[Block]], T]) -> list[T]:
-        blocks = [self._block(*part) for part in self.parts]
-        size = -(-len(blocks) // n_cores())
-        return in_threads(work, [blocks[i : i + size] for i in range(0, len(blocks), size)])
 
 
 def host_layout(n: int, entries: int, is_sparse: bool, block_entries: int) -> Layout:

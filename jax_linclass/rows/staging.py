@@ -22,7 +22,7 @@ from jax_linclass.runtime.profile import CPU, Profile, profile_of
 from jax_linclass.runtime.sizes import SMALL_SIZES, round_up
 from jax_linclass.runtime.tracing import has_tracer
 
-SHIFT_SAMPLE = 31
+SHIFT_SAMPLE, SECOND_SAMPLE = 31, 255
 FEWEST_BLOCK_ROWS = 128
 FEWEST_SLAB_ROWS = 512  # in shorter ones, adding up the results costs more than the cache saves
 THREADED_BYTES = 2**23
@@ -86,12 +86,17 @@ def choose_shift(batch: Batch) -> Matrix:
     if has_tracer(x):
         return jax.lax.stop_gradient(_typical(x[_spread_rows(n, weight)]))
     with jax.ensure_compile_time_eval() if isinstance(x, jax.Array) else nullcontext():
-        return _typical(np.asarray(x[_spread_rows(n, weight)], np.float64))
+        shift = _typical(np.asarray(x[_spread_rows(n, weight)], np.float64))
+    if isinstance(x, np.ndarray) and n > SECOND_SAMPLE * SHIFT_SAMPLE and shift.any():
+        # A shift costs a copy of x. A dummy that is mostly 1 needs none, as more rows will show.
+        rows, columns = _spread_rows(n, weight, SECOND_SAMPLE), np.flatnonzero(shift)
+        shift[columns] = _typical(x[np.ix_(rows, columns)].astype(np.float64))
+    return shift
 
 
-def _spread_rows(n: int, weight: Matrix) -> Matrix:
+def _spread_rows(n: int, weight: Matrix, count: int = SHIFT_SAMPLE) -> Matrix:
     """Evenly spaced rows, among those with weight where that is known."""
-    places = (np.arange(SHIFT_SAMPLE) + 0.5) / SHIFT_SAMPLE
+    places = (np.arange(count) + 0.5) / count
     if weight is not None and not has_tracer(weight) and len(kept := np.flatnonzero(weight)):
         return kept[(places * len(kept)).astype(int)]
     return (places * n).astype(int)
@@ -100,7 +105,7 @@ def _spread_rows(n: int, weight: Matrix) -> Matrix:
 def _typical(sample: Matrix) -> Matrix:
     xp = namespace(sample)
     ordered = xp.sort(sample, axis=0)
-    low, median, high = ordered[3], ordered[SHIFT_SAMPLE // 2], ordered[-4]
+    low, median, high = ordered[3], ordered[len(sample) // 2], ordered[-4]
     with np.errstate(invalid="ignore", over="ignore"):
         return xp.where(xp.isfinite(median) & (abs(median) > 2 * (high - low)), median, 0)
 

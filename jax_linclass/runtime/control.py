@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial, reduce
@@ -99,11 +99,19 @@ def combine(first: T, second: T, op: Reduction = "sum") -> T:
     return jax.tree.map(operator.add if op == "sum" else maximum, first, second)
 
 
-def fold(fn: Callable[[U], T], stack: U, op: Reduction = "sum") -> T:
+def total_of(fn: Callable[[U], T], items: Sequence[U], op: Reduction, heavy: bool) -> T:
+    """Python's own `fold`. `heavy` items are shared among threads."""
+    total = partial(reduce, partial(combine, op=op))
+    if not heavy or len(items) == 1:
+        return total(map(fn, items))
+    return total(by_core(lambda share: total(map(fn, share)), items))
+
+
+def fold(fn: Callable[[U], T], stack: U, op: Reduction = "sum", heavy: bool = False) -> T:
     """Combine `fn` over a leading axis, one item at a time, so that each stays in cache."""
     first = _first(stack)
     if len(first) == 1 or on_host(first):
-        return reduce(partial(combine, op=op), (fn(item(stack, i)) for i in range(len(first))))
+        return total_of(lambda i: fn(item(stack, i)), range(len(first)), op, heavy)
     fn = jax.jit(fn, inline=True)  # traced once, for both the shapes and the loop
     shapes = fn.eval_shape(jax.eval_shape(partial(item, place=0), stack))
     start = jax.tree.map(
@@ -155,8 +163,17 @@ def n_cores() -> int:
     return min(usable or 1, MOST_THREADS)
 
 
-def in_threads(fn: Callable[[U], T], items: Iterable[U]) -> list[T]:
-    """NumPy lets go of the interpreter. No thread outlives the call, so a fork stays safe."""
-    with ThreadPoolExecutor(n_cores()) as pool:
-        futures = [pool.submit(copy_context().run, fn, one) for one in items]
-        return [future.result() for future in futures]
+def in_threads(fn: Callable[[U], T], items: Sequence[U]) -> list[T]:
+    return [one for share in by_core(lambda share: [*map(fn, share)], items) for one in share]
+
+
+def by_core(work: Callable[[Sequence[U]], T], items: Sequence[U]) -> list[T]:
+    """`work` on an equal share of the items for each core, the first on this thread.
+
+    NumPy lets go of the interpreter. No thread outlives the call, so a fork stays safe.
+    """
+    size = -(-len(items) // n_cores())
+    own, *others = (items[start : start + size] for start in range(0, len(items), size))
+    with ThreadPoolExecutor(max(len(others), 1)) as pool:
+        futures = [pool.submit(copy_context().run, work, share) for share in others]
+        return [work(own), *(future.result() for future in futures)]

@@ -67,5 +67,5 @@ def fit(
         progress(int(step.n_iter), float(step.objective), float(step.gap))
 
     batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
-    task = open_task(batch, n_classes, options, (l2, l1, init))
+    task = open_task(batch, n_classes, options, (l2, init), l1)
     return proved(task, optimum(task, l2, l1, WarmStart(init), report=progress and report))

@@ -1,5 +1,6 @@
 """Weighted Gram matrices of the scaled columns and a column of ones, whole or from a sample."""
 
+import math
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -20,6 +21,7 @@ Design = Float[Array, "m d+1"]
 
 PIECE_ENTRIES = 2**22  # the most of a sparse matrix or of a product that is held densely at once
 FEWEST_PIECE_ROWS = 256
+CACHED_ENTRIES = 2**16
 
 
 def design(x: Float[Array, "m d"], scale: Scale) -> Design:
@@ -75,7 +77,7 @@ def over_rows(
     if not isinstance(x, Sparse) and (copies == 1 or size == n):
         return product(design(x, scale), h)
 
-    def piece(rows: Int[Array, " size"]) -> T:
+    def piece(rows: Array) -> T:
         within = xp.minimum(rows, n - 1)
         values = x.dense_rows(rows) if isinstance(x, Sparse) else x[within]
         return product(design(values, scale), h[..., within] * (rows < n))
@@ -96,6 +98,15 @@ def spread_sample(stack: Stack, scale: Scale, size: int) -> Block:
     block, xp = stack.take(places), namespace(factor)
     fresh = (factor > 0) & (places != xp.append(-1, places[:-1]))
     return block._replace(weight=xp.where(fresh, block.weight, 0))
+
+
+def over_sample(fn: Callable[..., T], score: Float[Array, " n"], size: int, order: int) -> T:
+    """The sum of `fn(places, factor)` over a `draw`, which NumPy takes in pieces that suit the
+    cache: fresh memory for the whole sample would cost more than its products."""
+    least = max(CACHED_ENTRIES // order, 2 * order) if on_host(score) else size
+    n_pieces = math.gcd(size, 2 ** int(math.log2(max(size // least, 1))))
+    pieces = tuple(part.reshape(n_pieces, -1) for part in draw(score, size))
+    return fold(lambda piece: fn(*piece), pieces, heavy=True)
 
 
 def draw(score: Float[Array, " n"], size: int) -> tuple[Int[Array, " size"], Float[Array, " size"]]:

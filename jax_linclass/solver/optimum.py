@@ -8,7 +8,6 @@ import numpy as np
 
 from jax_linclass.inputs.batch import Matrix, Numbers
 from jax_linclass.solver.attempting import COLD, Outcome, WarmStart, attempted
-from jax_linclass.solver.planning import FEWEST_SCREENED
 from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status
 from jax_linclass.solver.task import Task
 from jax_linclass.solver.working_sets import on_working_sets
@@ -30,8 +29,7 @@ def optimum(
     data, (l2, l1), n_spent = task.data, task.penalties(l2, l1), 0
     if not data.at_once:
         return attempted(task, l2, l1, warm, weights, report)
-    screens = data.n_features >= FEWEST_SCREENED and not data.streamed and np.mean(l1 > 0) > 0.5
-    if screens:
+    if task.screens(l1):
         warm, n_spent = on_working_sets(task, l2, l1, warm, weights, report)
     elif (n_steps := task.fewest_steps_to_compile()) < task.max_iter:
         # A fit that outlasts its estimate goes on compiled, if that is any quicker.

@@ -19,7 +19,7 @@ from jax_linclass.runtime.profile import CPU
 from jax_linclass.runtime.tracing import has_tracer, is_traced
 from jax_linclass.solver.coordinates import Coordinates
 from jax_linclass.solver.costs import Costs
-from jax_linclass.solver.planning import choose_plan
+from jax_linclass.solver.planning import FEWEST_SCREENED, choose_plan
 from jax_linclass.solver.proof import with_rounding
 from jax_linclass.solver.result import Fit, Status
 from jax_linclass.solver.review import Limits
@@ -64,6 +64,11 @@ class Task:
             return False
         host, device = (task.costs(self.data.dtype) for task in (self, self.compiled()))
         return n_steps * (host.one_pass() - device.one_pass()) > device.profile.compile_s
+
+    def screens(self, l1: Matrix) -> bool:
+        """Whether NumPy would fit working sets. `l1` may be a grid, or a word that asks for one."""
+        wide = self.data.n_features >= FEWEST_SCREENED and not self.data.streamed
+        return wide and bool(np.mean(np.asarray(l1).astype(bool)) > 0.5)
 
     @property
     def coordinates(self) -> Coordinates:
@@ -153,13 +158,15 @@ def open_task(
     n_classes: int | None,
     options: Options,
     others: object = None,
+    l1: object = 0.0,
     n_fits: int = 1,
     resident: bool = False,
     exact: bool = False,
 ) -> Task:
     """`others` are the call's other arguments, perhaps traced. `resident` forbids streaming.
 
-    Host data is fitted at once, unless `n_fits` of the usual length would repay compiling.
+    Host data is fitted at once, unless `n_fits` of the usual length would repay compiling. A wide
+    problem under `l1` stays on NumPy for its working sets.
     """
     bias, tol, max_iter, mesh, jit = options
     if resident and batch.y is None:
@@ -168,7 +175,7 @@ def open_task(
         batch = batch._replace(x=np.asarray(batch.x))
     if not has_tracer(tol, max_iter) and not (tol > 0 and max_iter >= 0):
         raise ValueError("tol must be positive, and max_iter must not be negative.")
-    traced = is_traced(None if batch.y is None else batch, others, tol, max_iter)
+    traced = is_traced(None if batch.y is None else batch, others, l1, tol, max_iter)
     data = open_dataset(batch, n_classes, mesh, bias, traced)
     task = Task(data, bool(bias), tol, max_iter, may_compile=jit is None)
     needs_jax = traced or task.data.mesh is not None
@@ -176,5 +183,6 @@ def open_task(
         raise ValueError("jit=False runs on NumPy, which can neither be traced nor use a mesh.")
     steps = COLD_STEPS + (n_fits - 1) * WARM_STEPS
     if jit is None:
-        jit = needs_jax or isinstance(batch.x, jax.Array) or task.repays_compiling(steps)
+        jit = needs_jax or isinstance(batch.x, jax.Array)
+        jit = jit or (not task.screens(l1) and task.repays_compiling(steps))
     return task.compiled(exact) if jit else task

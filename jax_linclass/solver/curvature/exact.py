@@ -200,7 +200,7 @@ def _block_hessian(
     """Between classes the Hessian is -p p' (x) x x', which is one matrix product."""
     row, xp = derivatives(z := logits(block)), namespace(scale)
 
-    def product(design: gram.Design, lines: Float[Array, "2 k rows"]) -> Array:
+    def product(design: gram.Design, lines: Array) -> Array:
         h, p = lines
         if bases is None:
             white, within = design.T[None], gram.grams(design, h, plan.lanes)

@@ -107,10 +107,12 @@ def _sampled_full(stack: Stack, logits: Logits, scale: Scale, plan: Plan) -> Squ
         trace = curvature_along(logits(block), None).sum(axis=0)
         return trace * block.weight * gram.row_lengths(block, scale)
 
-    places, factor = gram.draw(stack.map(score), plan.curvature.sample_rows or 0)
-    sample = stack.take(places)
-    h = gram.row_hessians(logits(sample)) * (sample.weight * factor)
-    return gram.kronecker_gram(gram.design(sample.x, scale), h)
+    def matrix(places: Array, factor: Array) -> Square:
+        sample = stack.take(places)
+        h = gram.row_hessians(logits(sample)) * (sample.weight * factor)
+        return gram.kronecker_gram(gram.design(sample.x, scale), h)
+
+    return gram.over_sample(matrix, stack.map(score), plan.curvature.sample_rows or 0, len(scale))
 
 
 @dataclass(frozen=True)

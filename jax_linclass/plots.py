@@ -13,12 +13,14 @@ from scipy import sparse
 from jax_linclass.core.model import Params
 from jax_linclass.functions.checked import logits, predict
 from jax_linclass.inputs import checks
+from jax_linclass.inputs.sampling import covering_sample
 from jax_linclass.output.text import printable
 from jax_linclass.solver.result import Fit
 from jax_linclass.training.history import History
 
 MOST_POINTS = 2000
 MOST_NAMES = 30
+MOST_PANELS = 12
 
 
 def history(run: History, schedule: Callable | float | None = None) -> Figure:
@@ -43,15 +45,18 @@ def boundary(
     y: Any,
     class_names: Sequence | None = None,
     feature_names: Sequence | None = None,
+    of: str = "rows",
 ) -> Figure:
     """Rows x (n, d) with classes y (n,), over the regions in which each class is predicted.
 
     With more than two features, the plane is the one in which the logits vary most. It shows every
-    decision exactly for up to three classes.
+    decision exactly for up to three classes. `of` says in the title which rows these are.
     """
     x, y, *_ = checks.as_batch(x, y)
-    rows = np.random.default_rng(0).permutation(len(y))[:MOST_POINTS]
-    x, y = x[rows], np.asarray(y)[rows]
+    y = np.asarray(y).astype(int)
+    rows = np.random.default_rng(0).permutation(covering_sample(y, MOST_POINTS))
+    shown = f"{len(rows):,} of " * (len(rows) < len(y)) + f"{len(y):,} {of}"
+    x, y = x[rows], y[rows]
     if x.shape[1] == 2:
         points, plane = x.toarray() if sparse.issparse(x) else np.asarray(x), params
         titles = _names(feature_names, 2, "x")
@@ -78,15 +83,15 @@ def boundary(
         vmax=len(names) - 0.5,
         interpolation="nearest",
     )
-    axes.scatter(*points.T, color=np.array(colours)[y.astype(int)], s=12, linewidths=0)
+    axes.scatter(*points.T, color=np.array(colours)[y], s=12, linewidths=0)
     if len(names) <= 20:
         marks = [axes.scatter([], [], color=colour) for colour in colours]
         figure.legend(marks, names, loc="outside right center", frameon=False)
-    axes.set(xlabel=titles[0], ylabel=titles[1], title="Decision boundary")
+    axes.set(xlabel=titles[0], ylabel=titles[1], title=f"Decision boundary, with {_text(shown)}")
     return figure
 
 
-def confusion(counts: Any, class_names: Sequence | None = None) -> Figure:
+def confusion(counts: Any, class_names: Sequence | None = None, of: str = "rows") -> Figure:
     """A matrix (K, K) of true classes down and predicted classes across, shaded by row share."""
     counts = np.asarray(counts)
     n_classes = len(counts)
@@ -102,20 +107,24 @@ def confusion(counts: Any, class_names: Sequence | None = None) -> Figure:
         axes.set_yticks(range(n_classes), names)
         for row, column in zip(*np.nonzero(counts)):
             colour = "white" if shares[row, column] > 0.5 else "black"
-            axes.text(
-                column,
-                row,
-                f"{counts[row, column]:.0f}",
-                color=colour,
-                ha="center",
-                va="center",
-                fontsize=10 if n_classes < 8 else 7,
-            )
-    axes.set(xlabel="predicted class", ylabel="true class", title="Confusion matrix")
+            style = {"color": colour, "fontsize": 10 if n_classes < 8 else 7}
+            axes.text(column, row, f"{counts[row, column]:.0f}", ha="center", va="center", **style)
+    axes.set(
+        xlabel="predicted class",
+        ylabel="true class",
+        title=f"Confusion on {counts.sum():,.0f} {_text(of)}",
+    )
     return figure
 
 
-def calibration(probabilities: Any, y: Any, bins: int = 10) -> Figure:
+def calibration(
+    probabilities: Any,
+    y: Any,
+    bins: int = 10,
+    class_names: Sequence | None = None,
+    weight: Any = None,
+    of: str = "rows",
+) -> Figure:
     """How often rows are of class 1, or of the likeliest class, against its stated probability.
 
     From `probabilities` (n, K) and classes `y` (n,), in bins of equal count.
@@ -126,17 +135,23 @@ def calibration(probabilities: Any, y: Any, bins: int = 10) -> Figure:
     groups = np.array_split(np.argsort(stated), min(bins, len(y)))
     figure, (axes,) = _figure(1, (4.6, 4.6))
     axes.plot([0, 1], [0, 1], color="grey", linestyle=":", label="perfect")
-    axes.plot(
-        [stated[g].mean() for g in groups], [true[g].mean() for g in groups], "o-", label="model"
+    weight = np.ones(len(y)) if weight is None else np.asarray(weight)
+    means = (
+        [np.average(values[g], weights=weight[g]) for g in groups] for values in (stated, true)
     )
-    what = "the second class" if binary else "the likeliest class"
-    axes.set(xlabel=f"stated probability of {what}", ylabel="observed share", title="Calibration")
+    axes.plot(*means, "o-", label="model")
+    what = _names(class_names, 2, "class ")[1] if binary else "the likeliest class"
+    axes.set(xlabel=f"stated probability of {what}", ylabel="observed share")
+    axes.set_title(f"Calibration on {weight.sum():,.0f} {_text(of)}")
     axes.legend(frameon=False)
     return figure
 
 
-def path(fits: Fit, feature_names: Sequence | None = None) -> Figure:
-    """Weights against the penalty, from `lc.path`. Under softmax, each feature's largest weight."""
+def path(fits: Fit, feature_names: Sequence | None = None, chosen: float | None = None) -> Figure:
+    """Weights against the penalty, from `lc.path`, with a line at any `chosen` penalty.
+
+    Under softmax, it shows each feature's largest weight.
+    """
     w = np.asarray(fits.params.w)
     name = "l1" if np.ptp(np.asarray(fits.l1), axis=0).any() else "l2"
     penalty = np.asarray(getattr(fits, name)).reshape(len(w), -1).mean(axis=1)
@@ -149,7 +164,38 @@ def path(fits: Fit, feature_names: Sequence | None = None) -> Figure:
     drawn = axes.semilogx(penalty[order], lines[:, ranked[:10]])
     names = [f"x{j}" if feature_names is None else feature_names[j] for j in ranked[:10]]
     figure.legend(drawn, _names(names, len(names), ""), loc="outside right center", frameon=False)
-    axes.set(xlabel=f"{name} penalty", ylabel="weight", title="Coefficient path")
+    _mark(axes, chosen)
+    what = "weight" + ", in the class where it is largest" * (w.shape[2] > 1)
+    axes.set(xlabel=f"{name} penalty", ylabel=what, title="Coefficient path")
+    return figure
+
+
+def coefficients(
+    values: Any,
+    interval: tuple | None,
+    terms: Sequence,
+    class_names: Sequence,
+    label: str = "log odds",
+) -> Figure:
+    """`values` (terms, classes) as points, each on the line of its `interval` (low, high)."""
+    values, rows = np.asarray(values), np.arange(len(terms))
+    count = min(values.shape[1], MOST_PANELS)
+    across = min(count, 4)
+    down = -(-count // across)
+    size = 3.5 + 3.2 * across, down * (1.1 + 0.22 * len(terms)) + 0.4
+    figure = Figure(figsize=size, layout="constrained")
+    panels = figure.subplots(down, across, sharex=True, sharey=True, squeeze=False).ravel()
+    for c, (axes, name) in enumerate(zip(panels[:count], _names(class_names, values.shape[1], ""))):
+        axes.axvline(0, color="grey", linewidth=0.8)
+        if interval is not None:
+            axes.hlines(rows, interval[0][:, c], interval[1][:, c])
+        axes.plot(values[:, c], rows, "o", markersize=4)
+        axes.set(title=name, ylim=(len(terms) - 0.5, -0.5))
+        axes.set_yticks(rows, _names(terms, len(terms), ""))
+        axes.grid(axis="y", alpha=0.3)
+    for axes in panels[count:]:
+        axes.remove()
+    figure.supxlabel(_text(label), fontsize="medium")
     return figure
 
 
@@ -183,7 +229,17 @@ def _names(given: Sequence | None, count: int, prefix: str) -> list[str]:
     names = [f"{prefix}{i}" for i in range(count)] if given is None else list(map(str, given))
     if len(names) != count:
         raise ValueError(f"{count} names are needed, not {len(names)}.")
-    return [printable(name)[:40].replace("$", r"\$") for name in names]
+    return [_text(name, 40) for name in names]
+
+
+def _text(text: str, most: int = 200) -> str:
+    return printable(text)[:most].replace("$", r"\$")
+
+
+def _mark(axes: Any, penalty: float | None) -> None:
+    if penalty:
+        line = axes.axvline(penalty, color="black", linestyle="--", linewidth=1)
+        axes.legend([line], [f"chosen: {penalty:.3g}"], frameon=False)
 
 
 def _logit_plane(params: Params, x: Any) -> tuple[np.ndarray, Params, list[str]]:

@@ -10,7 +10,7 @@ import pytest
 import jax_linclass as lc
 
 PACKAGE = Path(lc.__file__).parent
-LAYERS = """core runtime inputs rows functions solver output training research inference
+LAYERS = """choices core runtime inputs rows functions solver output training research inference
 estimator tables features files plots bench cli __main__""".split()  # noqa: SIM905
 
 
@@ -29,7 +29,7 @@ def test_imports_run_one_way():
             if package == "jax_linclass":
                 layer = parts[0] if parts and parts[0] in LAYERS else "estimator"
                 assert LAYERS.index(layer) <= own, f"{path} imports {parts}"
-            elif own == 0:
+            elif own <= 1:
                 assert package in {"jax", "jaxtyping", "numpy", "optax", *sys.stdlib_module_names}
 
 

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -9,7 +10,7 @@ import warnings
 
 import typer
 
-from jax_linclass.cli import bench, demo, train, use
+from jax_linclass.cli import bench, demo, inspect, train, use
 from jax_linclass.cli.output import note
 
 app = typer.Typer(
@@ -24,10 +25,18 @@ for command in (
     train.train_command,
     use.predict,
     use.evaluate,
-    use.inspect,
+    inspect.inspect,
     bench.bench,
 ):
     app.command(command.__name__.removesuffix("_command"))(command)
+
+
+def _flush() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:  # which Python would report again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
 
 
 def main() -> None:
@@ -35,12 +44,16 @@ def main() -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that temporary files are removed
+    if isinstance(sys.stdout.buffer, io.RawIOBase):  # under `python -u`, short writes go unnoticed
+        sys.stdout = io.TextIOWrapper(io.BufferedWriter(sys.stdout.buffer), sys.stdout.encoding)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.filterwarnings("ignore", "Glyph .* missing from font")
     try:
-        app(prog_name="jax-linclass")
+        try:
+            app(prog_name="jax-linclass")
+        finally:
+            _flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except (ValueError, RuntimeError, OSError, MemoryError) as error:
         cause = str(error) or "out of memory"

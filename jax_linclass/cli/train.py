@@ -1,12 +1,15 @@
 """`jax-linclass train`."""
 
 import csv
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from typer import Option
 
+from jax_linclass.choices import ScheduleName
 from jax_linclass.cli import options, output
 from jax_linclass.cli.cache import use_compilation_cache
 from jax_linclass.cli.output import say
@@ -16,7 +19,6 @@ if TYPE_CHECKING:
 
 MOST_LINES = 60
 MOST_PATH_WEIGHTS = 2000  # a path takes twenty fits
-Schedule = Literal["constant", "cosine", "linear", "exponential", "warmup-cosine"]
 Names = list[str] | None
 
 
@@ -29,6 +31,12 @@ def train_command(
     use: Annotated[Names, Option(help="Use only these columns, separated by commas.")] = None,
     drop: Annotated[Names, Option(help="Leave out these columns.")] = None,
     categories: Annotated[Names, Option(help="Treat these columns as categories.")] = None,
+    numbers: Annotated[Names, Option(help="Treat these columns as numbers, not as codes.")] = None,
+    pool: Annotated[int, Option(min=0, help="Pool the categories that have fewer rows.")] = 0,
+    class_weight: Annotated[
+        Literal["balanced"] | None, Option(help="Give all classes the same weight.")
+    ] = None,
+    threshold: options.Threshold = None,
     weight: Annotated[str | None, Option(help="A column of row weights.")] = None,
     keep_case: Annotated[bool, Option("--keep-case", help="Tell 'a' from 'A'.")] = False,
     l2: Annotated[float | None, Option(help="The L2 penalty. By default, 1 / rows.")] = None,
@@ -37,7 +45,7 @@ def train_command(
         Literal["l2", "l1"] | None, Option(help="Choose this penalty by cross-validation.")
     ] = None,
     sgd: Annotated[bool, Option("--sgd", help="Use verified SGD, as the next five imply.")] = False,
-    schedule: Annotated[Schedule | None, Option(help="By default, cosine.")] = None,
+    schedule: Annotated[ScheduleName | None, Option(help="By default, cosine.")] = None,
     rate: Annotated[float | None, Option(help="The highest learning rate; 0.3.")] = None,
     epochs: Annotated[int | None, Option(help="By default, 30.")] = None,
     batch_size: Annotated[int | None, Option(help="By default, 64.")] = None,
@@ -51,10 +59,12 @@ def train_command(
     header: options.Header = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
+    quotes: options.Quotes = None,
+    odd_rows: options.OddRows = None,
+    sheet: options.Sheet = None,
 ) -> None:
     """Fit a model to a file, report on held-out rows, and save it."""
     from jax_linclass import files
-    from jax_linclass.files.methods import checkpoint_path
     from jax_linclass.output.progress import progress_bar
 
     given: dict[str, Any] = {
@@ -66,15 +76,16 @@ def train_command(
     }
     given = {name: value for name, value in given.items() if value is not None}
     descent = files.Descent(**given) if sgd or given else None
-    form = files.Format(encoding, header, decimal, dates)
+    form = files.Format(encoding, header, decimal, dates, quotes, odd_rows, sheet)
     columns = _split(use), _split(drop), _split(categories)
-    settings = files.Settings(*columns, weight, keep_case, l2, l1, cv, descent, seed, form)
+    more: Any = _split(numbers), pool, class_weight, threshold
+    settings = files.Settings(*columns, weight, keep_case, l2, l1, cv, descent, seed, form, *more)
     pictures = output.plot_paths(plots, "history", "boundary", "confusion", "calibration", "path")
-    saved = [checkpoint_path(descent, stage) for stage in ("held-out", "final") if descent]
+    saved = [descent.checkpoint_of(stage) for stage in ("held-out", "final") if descent]
     output.check_outputs([out, *pictures.values(), *saved], [data])
 
     use_compilation_cache()
-    with progress_bar("Training", transient=True) as bar:
+    with progress_bar("Training", transient=True) as bar, _advising():
         trained = files.train(data, target, settings, output.note, bar.show)
     files.save_model(trained.model, out)
     for finished in filter(None, saved):
@@ -83,6 +94,31 @@ def train_command(
     output.print_json(report) if as_json else _print(report)
     if pictures:
         _plot(trained, descent, pictures)
+
+
+@contextmanager
+def _advising() -> Iterator[None]:
+    """The library's advice names its keywords, and here it is options that help."""
+    from jax_linclass.solver.result import ConvergenceError, SeparationError
+    from jax_linclass.training.history import TrainingError
+
+    try:
+        yield
+    except SeparationError as error:
+        raise ValueError(
+            f"The classes are separated by {error.listed()}, so with no penalty there is no "
+            "optimum. Pool rare categories with --pool 30, leave columns out with --drop, or add a "
+            "penalty such as --l2 1e-4."
+        ) from None
+    except ConvergenceError:
+        raise ValueError(
+            "The fit could not prove that it reached the optimum. Raise --l2, or --drop columns "
+            "that hold huge placeholder values or nearly repeat others."
+        ) from None
+    except TrainingError as error:
+        raise ValueError(
+            f"{str(error).partition('. ')[0]}. Lower --rate, or leave out SGD."
+        ) from None
 
 
 def _split(options: Names) -> list[str]:
@@ -100,6 +136,8 @@ def _report(trained: "files.Trained") -> dict[str, Any]:
         "method": model.method,
         "l2": model.l2,
         "l1": model.l1,
+        "class_weight": model.class_weight,
+        "threshold": model.threshold,
         "cross_validated": trained.cross_validation is not None,
         "grad_error": None
         if trained.history is None
@@ -108,11 +146,7 @@ def _report(trained: "files.Trained") -> dict[str, Any]:
         "baseline": None,
     }
     if held and trained.baseline:
-        report["held_out"] = {
-            "rows": held.n_rows,
-            "accuracy": held.accuracy,
-            "log_loss": held.log_loss,
-        }
+        report["held_out"] = output.scores(held)
         report["baseline"] = dict(zip(("accuracy", "log_loss"), trained.baseline))
     return report
 
@@ -129,15 +163,25 @@ def _print(report: dict[str, Any]) -> None:
     chosen = ", chosen by cross-validation" * report["cross_validated"]
     penalties = f"l2 = {report['l2']:.3g}, l1 = {report['l1']:.3g}"
     say(f"{report['features']:,} features; {penalties}{chosen}.")
+    if report["class_weight"]:
+        say("Classes weigh alike, so the probabilities are those of equally common classes.")
+    if report["threshold"]:
+        say(f"{[*report['classes']][1]!r} is predicted from p = {report['threshold']:g}.")
     if report["grad_error"] is not None:
         say(f"SGD's gradient matched jax.grad to {report['grad_error']:.1e} in every epoch.")
     say()
     if report["held_out"]:
-        scores = {"model": report["held_out"], "majority baseline": report["baseline"]}
+        held = report["held_out"]
+        scores = {"model": held, "majority baseline": report["baseline"] | {"auc": 0.5}}
         output.print_table(
-            [f"on {report['held_out']['rows']:,} held-out rows", "accuracy", "log loss"],
-            [(name, f"{s['accuracy']:.2%}", f"{s['log_loss']:.4f}") for name, s in scores.items()],
+            [f"on {held['rows']:,} held-out rows", "accuracy", "log loss", "AUC"],
+            [
+                (name, f"{s['accuracy']:.2%}", f"{s['log_loss']:.4f}", f"{s['auc']:.4f}")
+                for name, s in scores.items()
+            ],
         )
+        say()
+        output.print_classes(held["per_class"], MOST_LINES)
     else:
         say("No rows could be held out, so there is no honest accuracy to report.")
     say()
@@ -157,16 +201,20 @@ def _plot(
 
     model, held, (x, y, weight, _) = trained.model, trained.held_out, trained.sample
     titles = [f"{term}, standardised" for term in model.terms] if x.shape[1] == 2 else None
-    output.save_plot(plots.boundary(model.params, x, y, model.classes, titles), paths["boundary"])
+    output.save_plot(
+        plots.boundary(model.params, x, y, model.classes, titles, "training rows"),
+        paths["boundary"],
+    )
     if descent and trained.history:
         output.save_plot(
             plots.history(trained.history, descent.rates(model.n_rows)), paths["history"]
         )
     if held:
-        output.save_plot(plots.confusion(held.confusion, model.classes), paths["confusion"])
-        output.save_plot(plots.calibration(held.probabilities, held.y), paths["calibration"])
+        output.plot_scores(held, "held-out rows", paths)
     if model.params.w.size <= MOST_PATH_WEIGHTS:
         grid = {"l2": model.l2, "l1": "auto"} if model.l1 else {"l2": "auto"}
-        with progress_bar("Path", transient=True) as bar:
-            fits = path(x, y, sample_weight=weight, progress=bar.count, **grid)  # type: ignore
-        output.save_plot(plots.path(fits, model.terms), paths["path"])
+        with progress_bar("Path", transient=True) as bar, _advising():
+            fits = path(
+                x, y, sample_weight=weight, n_classes=len(model.classes), progress=bar.count, **grid
+            )  # type: ignore
+        output.save_plot(plots.path(fits, model.terms, model.l1 or model.l2), paths["path"])

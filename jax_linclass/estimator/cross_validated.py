@@ -11,10 +11,10 @@ from sklearn.model_selection import check_cv
 from jax_linclass.core.model import Params
 from jax_linclass.estimator.base import L1_RATIOS, LinearClassifier, Training, given, inverse
 from jax_linclass.estimator.plain import LogisticRegression
+from jax_linclass.functions.scores import ABSENT_BIAS, is_absent
 from jax_linclass.inputs.batch import Features, Matrix, Numbers
 from jax_linclass.output.progress import progress_bar
 from jax_linclass.runtime.explicit import on_any_mesh
-from jax_linclass.solver.coordinates import ABSENT_BIAS, is_absent
 from jax_linclass.solver.optimum import WarmStart
 
 USUAL_FOLDS = 5

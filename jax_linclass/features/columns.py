@@ -1,198 +1,173 @@
-"""Deciding whether each column holds numbers, dates or text, and reading it accordingly."""
+"""A table's columns with their meanings, and their cells read accordingly."""
 
-import math
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from jax_linclass.tables.arrays import LibsvmTable
-from jax_linclass.tables.format import Format
+from jax_linclass.features.kinds import LEADING_ZERO, decide_kind, present, with_century
+from jax_linclass.features.reading import Reading
+from jax_linclass.features.styles import settle
+from jax_linclass.inputs.batch import Matrix
+from jax_linclass.tables import cells, values
+from jax_linclass.tables.format import Format, Notify
 from jax_linclass.tables.table import Table, listed
-from jax_linclass.tables.values import is_missing, parse_date, parse_number, unit_of
 
 BATCH_CELLS = 2**22
-STYLES = {"number": ("point", "comma"), "date": ("day-first", "month-first")}
+SAMPLE_VALUES, FEWEST_BATCH_VALUES, PLAIN_SAMPLE_ROWS = 1500, 100, 100
+MOST_STRAYS = 1000  # spellings that are remembered for a column
 
-Values = list[tuple[str, int]]
-
-
-class Texts(NamedTuple):
-    """Some rows of text, with each spelling held once."""
-
-    codes: np.ndarray
-    spellings: list[str]
-
-    def map(self, change: Callable[[str], Any], dtype: type) -> np.ndarray:
-        return np.array([change(text) for text in self.spellings], dtype)[self.codes]
+Values: TypeAlias = Matrix  # floats with NaN for what is missing, `Texts`, or a sparse matrix
+Strays: TypeAlias = defaultdict[str, Counter]  # for each column, the cells that were not read
 
 
-@dataclass
-class Column:
-    """How to read one column. `kind` is "number", "date", "text" or "matrix"."""
-
-    name: str
+class Column(NamedTuple):
     place: int
-    kind: str
-    style: str | None = None  # None if the table can give the numbers by itself
-    unit: str = ""
-    unreadable: Counter = field(default_factory=Counter)  # in the last pass
+    reading: Reading | None = None  # None for categories, and for LIBSVM's matrix
 
-    def parse(self, text: str) -> float:
-        assert self.style is not None
-        if self.kind == "date":
-            return parse_date(text, self.style)
-        return parse_number(text, self.style, self.unit)
 
-    def complaint(self) -> str | None:
-        if not self.unreadable:
-            return None
-        return (
-            f"{self.name}: {self.unreadable.total():,} value(s) are not {self.kind}s and count as "
-            f"missing: {listed(self.unreadable, 3)}."
+def learn_columns(
+    table: Table, places: list[int], form: Format, rows: np.ndarray, numbers: set[int]
+) -> list[Column]:
+    """From some `rows` of the training table. The places in `numbers` must be numbers."""
+    written = [p for p in places if table.storage[p] in ("text", "string")]
+    written += [p for p in places if table.storage[p] == "category" and p in numbers]
+    samples, readings = _samples(table, written, rows, whole=set()), {}
+    for place in places:
+        name, storage = table.names[place], table.storage[place]
+        if storage in ("number", "date"):
+            readings[place] = Reading(name, storage)
+        elif storage == "text" and place not in samples:
+            readings[place] = Reading(name, "number")
+        elif place in samples and (
+            found := decide_kind(name, samples[place], storage == "string", place in numbers)
+        ):
+            readings[place] = found
+    readings = _settled(table, readings, samples, form, trained=False)
+    for place, reading in readings.items():
+        if reading.kind == "date" and place in samples:
+            readings[place] = with_century(reading, present(samples[place]))
+    return [Column(place, readings.get(place)) for place in places]
+
+
+def match_columns(table: Table, columns: list[Column], form: Format) -> list[Column]:
+    """A trained model's columns, once it is sure that this table writes the same things."""
+    readings = {place: reading for place, reading in columns if reading}
+    other = [place for place, reading in readings.items() if table.storage[place] != reading.kind]
+    dated = {place for place, reading in readings.items() if reading.kind == "date"}
+    samples = _samples(table, other, np.ones(table.n_rows, bool), whole=dated)
+    for place, sample in samples.items():
+        _check_contents(
+            readings[place], present(sample), table.storage[place] in ("number", "date")
+        )
+    readings = _settled(table, readings, samples, form, trained=True)
+    return [Column(place, readings.get(place)) for place, _ in columns]
+
+
+def _check_contents(reading: Reading, sample: Counter, typed: bool) -> None:
+    name, new = reading.name, [text for text in sample if text not in reading.strays]
+    unread = [text for text in new if not reading.readings(text)]
+    if reading.kind == "number":
+        numbers = (text for text in new if not np.isnan(values.loose_number(text)))
+        units = {values.split_unit(text)[1] for text in numbers} - {""}
+        units = {unit for unit in units if values.is_unit(unit) or len(unread) == len(sample)}
+        if len(units) > 1 or not all(map(reading.accepts, units)):
+            expected = repr(reading.unit) if reading.unit else "one unit, as in training"
+            found = listed(sorted(units - {reading.unit}))
+            raise ValueError(f"Column {name!r} is in {found}, but should be in {expected}.")
+    if len(unread) > (0 if typed else max(2, len(sample) / 2)):
+        raise ValueError(
+            f"Column {name!r} should hold {reading.kind}s, but holds {listed(unread, 3)}."
         )
 
 
-def survey(
-    table: Table, form: Format, places: list[int], known: list[Column | None]
-) -> list[Column]:
-    """A `Column` for each place. One that is `known` keeps its kind, and its style if in doubt."""
-    plain, names = table.plain_columns(), table.names
-    dated = {place for place, hint in zip(places, known) if hint and hint.kind == "date"}
-    values = {p: _present(table, p) for p in places if not plain[p] or p in dated}
-    columns = []
-    for place, hint in zip(places, known):
-        if isinstance(table, LibsvmTable) and place == 1:
-            columns.append(Column(names[place], place, "matrix"))
-        elif hint is not None:
-            unit = _known_unit(names[place], hint, values.get(place, []))
-            columns.append(Column(names[place], place, hint.kind, unit=unit))
-        else:
-            kind, unit = ("number", "") if plain[place] else _guess_kind(values[place])
-            columns.append(Column(names[place], place, kind, unit=unit))
-
-    for kind, chosen in (("number", form.decimal), ("date", form.dates)):
-        pairs = [(c, hint) for c, hint in zip(columns, known) if c.kind == kind]
-        fitting = {
-            c.place: _fitting_styles(c, values[c.place]) for c, _ in pairs if c.place in values
-        }
-        shown = {styles[0] for styles in fitting.values() if len(styles) == 1}
-        for column, hint in pairs:
-            if plain[column.place]:
-                if kind == "number" and "comma" not in (chosen, *shown):
-                    continue
-                if kind == "number" and table.holds_numbers(column.place):
-                    continue
-                values[column.place] = _present(table, column.place)
-                fitting[column.place] = _fitting_styles(column, values[column.place])
-            clues: list[set] = [{chosen}, shown, {hint.style if hint else None}]
-            column.style = _choose_style(column, values[column.place], fitting[column.place], clues)
-    return columns
+def _settled(
+    table: Table, readings: dict[int, Reading], samples: dict, form: Format, trained: bool
+) -> dict[int, Reading]:
+    written = [place for place in readings if table.storage[place] not in ("number", "date")]
+    commas = any("," in (text or "") for p in written for text in samples.get(p, ()))
+    if commas or table.semicolons or any(readings[p].style == "comma" for p in written):
+        plain = [place for place in written if place not in samples]  # then these may be in doubt
+        first = next(table.scan(plain, PLAIN_SAMPLE_ROWS), []) if plain else []
+        samples = samples | {p: cells.as_texts(c).counts() for p, c in zip(plain, first)}
+    given = [readings[p] for p in written], [present(samples.get(p, {})) for p in written]
+    return readings | dict(zip(written, settle(*given, form, table.semicolons, trained)))
 
 
-def batches(table: Table, columns: list[Column], width: int = 0) -> Iterator[tuple[slice, list]]:
-    """Rows and their values: floats with NaN for what is missing, `Texts`, or a sparse matrix."""
-    size = max(BATCH_CELLS // max(len(columns) + 4, width), 1)
-    requests = [(c.place, c.kind != "text" and c.style is None) for c in columns]
-    for column in columns:
-        column.unreadable.clear()
-    for start in range(0, table.n_rows, size):
-        rows = slice(start, min(start + size, table.n_rows))
-        cells = table.read(requests, rows.start, rows.stop)
-        words = np.zeros(rows.stop - start, int)
-        values = [_convert(column, part, words) for column, part in zip(columns, cells)]
-        numeric = sum(column.kind in STYLES for column in columns)
-        if numeric > 1 and words.max() == numeric:
-            raise ValueError(
-                f"Data row {start + words.argmax() + 1} of {table.path} has words in every column "
-                "of numbers. If it holds units or repeats the header, delete it."
-            )
-        yield rows, values
+def _samples(
+    table: Table, places: list[int], rows: np.ndarray, whole: set[int]
+) -> dict[int, Counter]:
+    """Values from all over each column, with their counts. A column of text that holds bare
+    numbers alone has none, unless it is in `whole`."""
+    textual = [p for p in places if table.storage[p] == "text" and p not in whole]
+    plain = set(textual)
+    for _, stored in _scan(table, textual):
+        for place, part in zip(textual, stored):
+            if place in plain and (
+                cells.as_plain(part, "number") is None or cells.holds(part, LEADING_ZERO)
+            ):
+                plain.remove(place)
+    places = [place for place in places if place not in plain]
+    samples: dict[int, Counter] = {place: Counter() for place in places}
+    for here, stored in _scan(table, places):
+        share = max(SAMPLE_VALUES * (here.stop - here.start) // table.n_rows, FEWEST_BATCH_VALUES)
+        for place, part in zip(places, stored):
+            counts = [*cells.as_texts(part).counts(rows[here]).items()]
+            samples[place].update(dict(counts[:: len(counts) // share + 1]))
+    return samples
 
 
-def _convert(column: Column, cells: Any, words: np.ndarray) -> Any:
-    if column.kind == "matrix":
-        return cells
-    if cells.dtype != object:
-        if (infinite := np.isinf(cells)).any():
-            column.unreadable["infinity"] += int(infinite.sum())
-        return np.where(infinite, np.nan, cells)
-    cells = cells.tolist()
-    seen = {text: code for code, text in enumerate(dict.fromkeys(cells))}
-    codes = np.fromiter(map(seen.__getitem__, cells), int, len(cells))
-    texts = Texts(codes, list(seen))
-    if column.kind == "text":
-        return texts
-    numbers = np.array([column.parse(text) for text in seen])
-    counts = np.bincount(codes)
-    for code in np.flatnonzero(np.isnan(numbers)):
-        if not is_missing(text := texts.spellings[code]):
-            column.unreadable[text] += int(counts[code])
-    words += texts.map(lambda text: text in column.unreadable and any(map(str.isalpha, text)), bool)
-    return numbers[codes]
+def _scan(table: Table, places: list[int], width: int = 0) -> Iterator[tuple[slice, list]]:
+    start, size = 0, max(BATCH_CELLS // max(len(places) + 4, width), 1)
+    for stored in table.scan(places, size) if places else ():
+        if count := stored[0].shape[0] if hasattr(stored[0], "shape") else len(stored[0]):
+            yield slice(start, start := start + count), stored
 
 
-def _present(table: Table, place: int) -> Values:
-    return [(text, count) for text, count in table.common_values(place) if not is_missing(text)]
+def batches(
+    table: Table, columns: list[Column], width: int = 0, strays: Strays | None = None
+) -> Iterator[tuple[slice, list[Values]]]:
+    """Rows and their values, in batches that stay small once each row is `width` numbers."""
+    for rows, stored in _scan(table, [column.place for column in columns], width):
+        kinds = (table.storage[column.place] for column in columns)
+        yield (
+            rows,
+            [_read(c.reading, k, part, strays) for c, k, part in zip(columns, kinds, stored)],
+        )
 
 
-def _readable(parse: Callable[[str], float], values: Values) -> int:
-    return sum(count for text, count in values if not math.isnan(parse(text)))
+def _read(
+    reading: Reading | None, storage: str, part: cells.Stored, strays: Strays | None
+) -> Values:
+    if reading is None:
+        return part if storage == "matrix" else cells.as_texts(part)
+    numbers, unread = None, Counter[str]()
+    if storage == reading.kind:
+        numbers = cells.as_floats(part)
+    elif storage == "text":
+        numbers = cells.as_plain(part, reading.kind, reading.style == "comma")
+    if numbers is None:
+        texts = cells.as_texts(part)
+        numbers = texts.map(lambda text: _parse(reading, text, texts.numeric), float)
+        unread = present(texts.counts(np.isnan(numbers)))
+    elif (infinite := np.isinf(numbers)).any():
+        numbers, unread = np.where(infinite, np.nan, numbers), Counter(infinity=int(infinite.sum()))
+    if strays is not None and unread and len(strays[reading.name]) < MOST_STRAYS:
+        strays[reading.name].update(unread)
+    return numbers
 
 
-def _guess_kind(values: Values) -> tuple[str, str]:
-    """A few stray words do not make a column text, however often they occur."""
-    values = values[:1000]
-    total = sum(count for _, count in values)
-    units = {unit_of(text) for text, _ in values} - {""}
-    unit = units.pop() if len(units) == 1 else ""
-    for kind, styles in STYLES.items():
-        for style in styles:
-            parse = Column("", 0, kind, style, unit).parse
-            read = [count for text, count in values if not math.isnan(parse(text))]
-            if read and (sum(read) >= 0.8 * total or len(read) >= 2 * (len(values) - len(read))):
-                with_unit = sum(count for text, count in values if unit and unit_of(text))
-                return kind, unit if kind == "number" and 2 * with_unit > total else ""
-    return "text", ""
+def _parse(reading: Reading, text: str | None, numeric: bool) -> float:
+    if text is None:
+        return np.nan
+    return reading.parse_as(text, "point") if numeric else reading.parse(text)
 
 
-def _known_unit(name: str, known: Column, values: Values) -> str:
-    """A file may spell out a unit that the model's did not, but may not hold something else."""
-    if known.kind not in STYLES or not values:
-        return known.unit
-    kind, unit = _guess_kind(values)
-    if kind != known.kind and len(values) > 2:
-        found = listed((text for text, _ in values), 3)
-        raise ValueError(f"Column {name!r} should hold {known.kind}s, but holds {found}.")
-    if unit and unit != known.unit and (known.unit or unit == "%"):
-        expected = repr(known.unit) if known.unit else "plain numbers"
-        raise ValueError(f"Column {name!r} is in {unit!r}, but should be in {expected}.")
-    return unit or known.unit
-
-
-def _fitting_styles(column: Column, values: Values) -> list[str]:
-    """The styles under which most values can be read."""
-    styles = STYLES[column.kind]
-    counts = [
-        _readable(Column("", 0, column.kind, style, column.unit).parse, values) for style in styles
-    ]
-    return [style for style, count in zip(styles, counts) if count == max(counts)]
-
-
-def _choose_style(column: Column, values: Values, fitting: list[str], clues: list[set]) -> str:
-    if len(fitting) == 1:
-        return fitting[0]
-    for clue in clues:
-        if len(agreed := [style for style in fitting if style in clue]) == 1:
-            return agreed[0]
-    one, other = (Column("", 0, column.kind, style, column.unit).parse for style in fitting)
-    for text, _ in values:
-        if abs(one(text) - other(text)) > 0 and (column.kind == "date" or "," in text):
-            option = "--dates" if column.kind == "date" else "--decimal"
-            raise ValueError(
-                f"In column {column.name!r}, {text!r} can be read in two ways. "
-                f"Add {option} {fitting[0]} or {option} {fitting[1]}."
-            )
-    return fitting[0]
+def report(strays: Strays, notify: Notify) -> None:
+    for name, counts in strays.items():
+        some = "At least " * (len(counts) >= MOST_STRAYS)
+        notify(
+            f"{name}: {some}{counts.total():,} value(s) cannot be read and count as missing: "
+            f"{listed(counts, 3)}."
+        )

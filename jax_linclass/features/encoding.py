@@ -1,30 +1,36 @@
 """How columns become features. A model stores this, so that new rows are encoded the same way."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
 
-from jax_linclass.features.columns import Texts
-from jax_linclass.tables.values import category_key
+from jax_linclass.features.columns import Values
+from jax_linclass.features.reading import Reading
+from jax_linclass.inputs.batch import Matrix
+from jax_linclass.tables.cells import Texts
+from jax_linclass.tables.values import category_key, exact_number, is_missing, tidy
 
-MISSING_LEVEL = "(missing)"
+MISSING_LEVEL, EMPTY_LEVEL, POOLED_LEVEL = "(missing)", "(empty)", "(other)"
+UNSEEN = -1
 
 
-@dataclass
+@dataclass(frozen=True)
 class Number:
     """(value - mean) / spread. A missing value is the mean and, if `flagged`, a 1 beside it."""
 
-    name: str
-    kind: str  # "number", or "date" in days since 1970
+    reading: Reading
     mean: float
     spread: float  # 0 if only the flag varies
     flagged: bool
-    style: str | None = None
-    unit: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.reading.name
 
     @property
     def terms(self) -> list[str]:
@@ -45,26 +51,36 @@ class Number:
         return np.array(parts + [missing] * self.flagged, np.float64).T
 
     def describe(self) -> str:
-        what = "date, as days" if self.kind == "date" else "number"
-        what += f" in {self.unit}" if self.unit else ""
         if not self.spread:
             return "constant where present; missing values flagged"
-        return f"{what}, standardised" + "; missing values imputed and flagged" * self.flagged
+        what = "date, as days" if self.reading.kind == "date" else "number"
+        what += f" in {self.reading.unit}" if self.reading.unit else ""
+        bounds = "; bounds such as 90+ read as their number" * self.reading.bounds
+        return (
+            f"{what}, standardised{bounds}" + "; missing values imputed and flagged" * self.flagged
+        )
 
 
-@dataclass
+@dataclass(frozen=True)
 class Category:
-    """One feature per level. With a `reference`, that level is all zeros, as any unseen one is."""
+    """One feature per level. With a `reference`, the first is all zeros, as any unseen one is."""
 
-    kind: ClassVar[str] = "text"
+    reading: ClassVar[None] = None
     name: str
-    levels: list[str | None]  # None is the level of missing values
+    levels: Sequence[str | None]  # None is the level of missing values
     keep_case: bool = False
     reference: bool = False
+    numeric: bool = False  # whether levels are equal as numbers are, so that 42 is 042
+    pooled: Sequence[str | None] = ()  # rare values, which all count as the level at `pool`
+    pool: int = 0
+
+    @property
+    def labels(self) -> list[str]:
+        return [MISSING_LEVEL if text is None else text or EMPTY_LEVEL for text in self.levels]
 
     @property
     def terms(self) -> list[str]:
-        return [f"{self.name}={level or MISSING_LEVEL}" for level in self.levels[self.reference :]]
+        return [f"{self.name}={label}" for label in self.labels[self.reference :]]
 
     @property
     def width(self) -> int:
@@ -73,40 +89,64 @@ class Category:
     def units(self) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(self.width), np.ones(self.width)
 
-    def codes(self, texts: Texts, unknown: int = -1) -> np.ndarray:
-        return texts.map(lambda t: self._places.get(category_key(t, self.keep_case), unknown), int)
+    def code(self, text: str | None, numeric: bool = False) -> int:
+        """The level that is spelt the same, or else nearly so. A `numeric` cell has no spelling."""
+        exact, by_key, by_value = self._places
+        if text is not None:
+            if (place := exact.get(tidy(text))) is not None:
+                return place
+            if (place := by_key.get(category_key(text, self.keep_case))) is not None:
+                return place
+            if not is_missing(text):
+                return (
+                    by_value.get(exact_number(text), UNSEEN) if numeric or self.numeric else UNSEEN
+                )
+        return exact.get(None, UNSEEN)
+
+    def codes(self, texts: Texts) -> np.ndarray:
+        return texts.map(lambda text: self.code(text, texts.numeric), int)
 
     def encode(self, texts: Texts, unseen: Counter) -> sparse.csr_array:
         codes = self.codes(texts)
-        unseen[self.name] += int((codes < 0).sum())
+        unseen[self.name] += int((codes == UNSEEN).sum())
         kept = codes >= self.reference
         parts = np.ones(kept.sum()), codes[kept] - self.reference, np.r_[0, np.cumsum(kept)]
         return sparse.csr_array(parts, shape=(len(codes), self.width))
 
     def describe(self) -> str:
-        against = f", against {self.levels[0]}" * self.reference
+        against = f", against {self.labels[0]}" * self.reference
         missing = "; missing is one of them" * (None in self.levels)
-        return f"{len(self.levels):,} categories, one-hot{against}{missing}"
+        pooled = f"; {len(self.pooled):,} rare pooled in {self.labels[self.pool]}" * bool(
+            self.pooled
+        )
+        return f"{len(self.levels):,} categories, one-hot{against}{missing}{pooled}"
 
     @cached_property
-    def _places(self) -> dict[str | None, int]:
-        return {
-            level and category_key(level, self.keep_case): i for i, level in enumerate(self.levels)
-        }
+    def _places(self) -> tuple[dict, dict, dict]:
+        exact = dict.fromkeys(self.pooled, self.pool) | {t: i for i, t in enumerate(self.levels)}
+        by_key: dict = {}
+        by_value: dict = {}
+        for text, place in exact.items():
+            if text is not None:
+                by_key.setdefault(category_key(text, self.keep_case), place)
+                if (value := exact_number(text)) is not None:
+                    by_value[value] = UNSEEN if value in by_value else place
+        return exact, by_key, by_value
 
 
-@dataclass
+@dataclass(frozen=True)
 class Indexed:
-    """The features of a LIBSVM file, numbered from `base` and divided by their largest size."""
+    """The features of a LIBSVM file at some `indices`, divided by their largest size."""
 
-    kind: ClassVar[str] = "matrix"
+    reading: ClassVar[None] = None
     name: str
     base: int
+    indices: np.ndarray = field(repr=False)  # ascending
     scale: np.ndarray = field(repr=False)
 
     @property
     def terms(self) -> list[str]:
-        return [str(index) for index in range(self.base, self.base + self.width)]
+        return [*map(str, self.indices.tolist())]
 
     @property
     def width(self) -> int:
@@ -119,28 +159,38 @@ class Indexed:
         entries = x.tocoo()
         if (entries.col < self.base).any():
             raise ValueError("The file has the index 0, but the model's indices start at 1.")
-        known = entries.col < self.base + self.width
+        places = np.searchsorted(self.indices, entries.col).clip(max=self.width - 1)
+        known = self.indices[places] == entries.col
         unseen[self.name] += int((~known).sum())
-        rows, columns = entries.row[known], entries.col[known] - self.base
-        values = entries.data[known] / self.scale[columns]
-        return sparse.csr_array((values, (rows, columns)), shape=(x.shape[0], self.width))
+        rows, places = entries.row[known], places[known]
+        values = entries.data[known] / self.scale[places]
+        return sparse.csr_array((values, (rows, places)), shape=(x.shape[0], self.width))
 
     def describe(self) -> str:
-        return f"indices {self.base} to {self.base + self.width - 1}, scaled to at most 1"
+        extent = f"from {self.indices[0]} to {self.indices[-1]}"
+        return f"{self.width:,} indices {extent}, scaled to at most 1"
 
 
 Feature = Number | Category | Indexed
 
 
-def is_sparse(features: list[Feature]) -> bool:
-    """Whether most of a wide row is zeros."""
-    wide = sum(feature.width for feature in features) > 200 + 4 * len(features)
-    return wide or any(isinstance(feature, Indexed) for feature in features)
+def dense_width(features: Sequence[Feature]) -> int:
+    """0 if rows are sparse, as they are when most of a wide row is zeros."""
+    width = sum(feature.width for feature in features)
+    indexed = any(isinstance(feature, Indexed) for feature in features)
+    return 0 if indexed or width > 200 + 4 * len(features) else width
 
 
-def encode(features: list[Feature], values: list[Any], unseen: Counter) -> Any:
+def encode(features: Sequence[Feature], values: list[Values], unseen: Counter) -> Matrix:
     """Some rows as x (n, d). Values that training never saw are counted in `unseen`."""
-    parts: list[Any] = [feature.encode(part, unseen) for feature, part in zip(features, values)]
-    if is_sparse(features):
+    parts: list[Matrix] = [feature.encode(part, unseen) for feature, part in zip(features, values)]
+    if not (width := dense_width(features)):
         return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
-    return np.vstack([(part.toarray() if sparse.issparse(part) else part).T for part in parts]).T
+    x, start = np.zeros((width, parts[0].shape[0])), 0
+    for part in parts:
+        if sparse.issparse(part):
+            x[start + part.indices, np.flatnonzero(np.diff(part.indptr))] = 1
+        else:
+            x[start : start + part.shape[1]] = part.T
+        start += part.shape[1]
+    return x.T

@@ -1,19 +1,20 @@
 """Which columns of a table become features, and its rows encoded with them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from jax_linclass.core.losses import n_logits
 from jax_linclass.features import encoding
-from jax_linclass.features.columns import Column, batches, survey
-from jax_linclass.features.encoding import Feature
-from jax_linclass.features.tallies import new_tally
+from jax_linclass.features.columns import Column, Strays, batches, learn_columns, report
+from jax_linclass.features.encoding import Feature, Number
+from jax_linclass.features.tallies import MatrixTally, NumberTally, Tally, TextTally, Wishes
 from jax_linclass.inputs.batch import Batch
-from jax_linclass.tables.format import Format
+from jax_linclass.tables.cells import Texts
+from jax_linclass.tables.format import Format, Notify
 from jax_linclass.tables.table import Table
 
 MAX_WEIGHTS = 100_000_000  # features times classes
@@ -25,78 +26,98 @@ class Choices(NamedTuple):
     use: Sequence[str]
     drop: Sequence[str]
     categories: Sequence[str]
+    numbers: Sequence[str]
     keep_case: bool
+    pool: int
     unpenalised: bool  # if so, categories need a reference level
     format: Format
 
 
-@dataclass
+@dataclass(frozen=True)
 class Selection:
     """The features learnt from some rows, and what was done with every column."""
 
     table: Table
-    columns: list[Column]
+    places: list[int]
     features: list[Feature]
     actions: dict[str, str]
 
+    @property
+    def terms(self) -> list[str]:
+        return [term for feature in self.features for term in feature.terms]
+
     def encoded(self, y: np.ndarray, weight: np.ndarray, kept: np.ndarray) -> Iterator[Batch]:
-        width = 0 if encoding.is_sparse(self.features) else sum(f.width for f in self.features)
-        for rows, values in batches(self.table, self.columns, width):
-            if (here := kept[rows]).any():
-                x = encoding.encode(self.features, values, Counter())
-                yield Batch(x[here], y[rows][here], weight[rows][here])
+        columns = [Column(place, f.reading) for place, f in zip(self.places, self.features)]
+        for rows, values in batches(self.table, columns, encoding.dense_width(self.features)):
+            if len(here := np.flatnonzero(kept[rows])):
+                x = encoding.encode(
+                    self.features, [_taken(part, here) for part in values], Counter()
+                )
+                yield Batch(x, y[rows][here], weight[rows][here])
 
 
-def candidates(
-    table: Table, roles: dict[int, str], settings: Choices
-) -> tuple[list[Column], dict[int, str]]:
-    """The columns that may become features, and why each of the others may not."""
-    used, as_text = (
-        {table.pick(name) for name in names} for names in (settings.use, settings.categories)
-    )
-    actions = dict.fromkeys(map(table.pick, settings.drop), "left out, as asked") | roles
-    if used:
-        actions = dict.fromkeys(set(range(len(table.names))) - used, "left out, as asked") | actions
-    places = [place for place in range(len(table.names)) if place not in actions]
-    for place in places:
-        table.find(table.names[place])  # a repeated name could not be matched in another file
-    known = [Column("", place, "text") if place in as_text else None for place in places]
-    return survey(table, settings.format, places, known), actions
+def _taken(values: encoding.Values, rows: np.ndarray) -> encoding.Values:
+    return values._replace(codes=values.codes[rows]) if isinstance(values, Texts) else values[rows]
 
 
 def select(
     table: Table,
-    columns: list[Column],
-    actions: dict[int, str],
+    roles: dict[int, str],
+    y: np.ndarray,
     row_sets: list[np.ndarray],
-    n_classes: int,
-    settings: Choices,
+    choices: Choices,
+    notify: Notify,
 ) -> list[Selection]:
-    """One selection for each set of rows, all from one pass."""
-    tallies = [[new_tally(column, settings.keep_case) for column in columns] for _ in row_sets]
-    for rows, values in batches(table, columns):
+    """One selection for each set of rows, all from one pass. The last set holds the others."""
+    used, dropped, categories, numbers = map(table.pick_all, choices[:4])
+    if both := categories & numbers:
+        raise ValueError(f"{table.names[min(both)]!r} is in both --categories and --numbers.")
+    forced, everything = used | categories | numbers, range(len(table.names))
+    actions = dict.fromkeys(table.index - forced, "left out: an index")
+    for place in (p for p in everything if table.storage[p] == "other" and p not in categories):
+        actions[place] = "left out: neither numbers, dates nor text"
+    unwanted = dropped | (set(everything) - used if used else set())
+    actions |= dict.fromkeys(unwanted, "left out, as asked") | roles
+    places = [place for place in everything if place not in actions]
+    for place in places:
+        table.find(table.names[place])  # a repeated name could not be matched in another file
+    learnt = [place for place in places if place not in categories]
+    readings = dict(learn_columns(table, learnt, choices.format, row_sets[-1], numbers))
+    columns = [Column(place, readings.get(place)) for place in places]
+
+    strays: Strays = defaultdict(Counter)
+    tallies = [[_tally(table, column, choices.keep_case) for column in columns] for _ in row_sets]
+    for rows, values in batches(table, columns, strays=strays):
         for kept, line in zip(row_sets, tallies):
             for tally, part in zip(line, values):
-                tally.add(part, kept[rows])
+                tally.add(part, kept[rows], y[rows])
+    report(strays, notify)
 
-    forced = {table.pick(name) for name in (*settings.use, *settings.categories)}
-    selections = []
-    for line in tallies:
-        found = [
-            tally.feature(c.place in forced, settings.unpenalised)
-            for c, tally in zip(columns, line)
-        ]
-        done = actions | {
-            c.place: f"left out: {f}" if isinstance(f, str) else f.describe()
-            for c, f in zip(columns, found)
-        }
-        usable = [(c, f) for c, f in zip(columns, found) if not isinstance(f, str)]
-        weights = sum(f.width for _, f in usable) * n_logits(n_classes)
+    def selection(line: list[Tally]) -> Selection:
+        done, features = dict(actions), {}
+        for place, tally in zip(places, line):
+            found = tally.feature(Wishes(place in forced, choices.unpenalised, choices.pool))
+            if isinstance(found, Number) and found.name in strays:
+                found = replace(
+                    found, reading=replace(found.reading, strays=(*strays[found.name],))
+                )
+            done[place] = f"left out: {found}" if isinstance(found, str) else found.describe()
+            if not isinstance(found, str):
+                features[place] = found
+        weights = sum(feature.width for feature in features.values()) * n_logits(int(y.max()) + 1)
         if weights > MAX_WEIGHTS:
             raise ValueError(
                 f"The model would have {weights:,} weights, and the limit is {MAX_WEIGHTS:,}. "
-                "Drop the columns with the most categories."
+                "Use --pool, or --drop the columns with the most categories."
             )
         named = {table.names[place]: done[place] for place in sorted(done)}
-        selections.append(Selection(table, [c for c, _ in usable], [f for _, f in usable], named))
-    return selections
+        return Selection(table, [*features], [*features.values()], named)
+
+    return [*map(selection, tallies)]
+
+
+def _tally(table: Table, column: Column, keep_case: bool) -> Tally:
+    name, storage = table.names[column.place], table.storage[column.place]
+    if column.reading is not None:
+        return NumberTally(column.reading, typed=storage == column.reading.kind)
+    return MatrixTally(name) if storage == "matrix" else TextTally(name, storage, keep_case)

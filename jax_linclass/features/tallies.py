@@ -1,127 +1,202 @@
 """Learning each column's encoding from some of its rows, or why the column is of no use."""
 
 import math
-import re
 from collections import Counter
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from jax_linclass.features.columns import Column, Texts
-from jax_linclass.features.encoding import Category, Feature, Indexed, Number
-from jax_linclass.tables.values import category_key, name_key, parse_number, tidy
+from jax_linclass.features.encoding import POOLED_LEVEL, Category, Feature, Indexed, Number
+from jax_linclass.features.kinds import FEW
+from jax_linclass.features.reading import Reading
+from jax_linclass.inputs.batch import Matrix
+from jax_linclass.tables.cells import Texts
+from jax_linclass.tables.values import category_key, is_id_name, is_missing, parse_number, tidy
 
 MAX_CATEGORIES = 200_000  # in one column
-MAX_FEATURES = 20_000_000  # after encoding
-FEW = 20  # so few distinct values say nothing about being identifiers
-ID_NAME = re.compile(r"(.*\W)?(id|uuid)|index|row\W?(names?|number)|unnamed: 0")
+MAX_INDEX = 20_000_000
+FEWEST_COMPARED = 10  # rows of a spelling, for its classes to be compared with another's
+CHANCE = 1e-5  # that spellings of one category have classes which differ so much
+DAYS_PER_YEAR = 365.25
+
+
+class Wishes(NamedTuple):
+    forced: bool = False  # whether the column is to be used even if it looks like an identifier
+    reference: bool = False
+    pool: int = 0  # levels with fewer rows are pooled
 
 
 class NumberTally:
-    def __init__(self, column: Column) -> None:
-        self.column, self.n_rows, self.count = column, 0, 0
+    def __init__(self, reading: Reading, typed: bool) -> None:
+        self.reading, self.typed, self.n_rows, self.count = reading, typed, 0, 0
         self.mean, self.spread, self.low, self.high = 0.0, 0.0, math.inf, -math.inf
         self.whole, self.distinct = True, True
 
-    def add(self, values: np.ndarray, rows: np.ndarray) -> None:
+    def add(self, values: np.ndarray, rows: np.ndarray, y: np.ndarray) -> None:
         values = values[rows]
         self.n_rows += len(values)
         if not len(values := values[~np.isnan(values)]):
             return
         self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
+        self.whole = self.whole and bool((values == np.floor(values)).all())
+        self.distinct = self.distinct and self.whole and len(np.unique(values)) > 0.95 * len(values)
         unit = max(abs(self.low), abs(self.high)) or 1.0  # so that no square overflows
+        values /= unit
         self.count += len(values)
-        share, step = len(values) / self.count, (values / unit).mean() * unit - self.mean
+        share, step = len(values) / self.count, values.mean() * unit - self.mean
         self.mean += share * step
-        own = (values / unit).std() * unit
+        own = values.std() * unit
         self.spread = math.hypot(
             self.spread * (1 - share) ** 0.5, own * share**0.5, step * (share * (1 - share)) ** 0.5
         )
-        self.whole = self.whole and bool((values % 1 == 0).all())
-        self.distinct = self.distinct and self.whole and len(np.unique(values)) > 0.95 * len(values)
 
-    def feature(self, forced: bool, reference: bool) -> Feature | str:
-        column, flagged = self.column, self.count < self.n_rows
+    def feature(self, wishes: Wishes) -> Feature | str:
+        reading, flagged, extent = self.reading, self.count < self.n_rows, self.high - self.low
         if not self.count:
             return "empty"
-        if self.low == self.high and not flagged:
+        if not extent and not flagged:
             return "constant"
-        extent = self.high - self.low
-        if self.whole and min(self.count, extent) > FEW and column.kind == "number" and not forced:
+        if reading.kind == "date" and self.typed:
+            reading = replace(reading, first_year=1920 + round(self.mean / DAYS_PER_YEAR))
+        elif reading.kind == "number" and self.whole and min(self.count, extent) > FEW:
             counts_rows = self.distinct and extent < 1.5 * self.count
-            if counts_rows or ID_NAME.fullmatch(name_key(re.sub("(?<=[a-z])I", " I", column.name))):
+            if (counts_rows or is_id_name(reading.name)) and not wishes.forced:
                 return "an identifier"
-        spread = float(self.spread) if self.low < self.high else 0.0
-        return Number(
-            column.name, column.kind, float(self.mean), spread, flagged, column.style, column.unit
-        )
+        return Number(reading, float(self.mean), float(self.spread) if extent else 0.0, flagged)
 
 
 class TextTally:
-    def __init__(self, name: str, keep_case: bool) -> None:
-        self.name, self.keep_case = name, keep_case
+    """Only in text is a word a missing value. A declared category is never merged."""
+
+    def __init__(self, name: str, storage: str, keep_case: bool) -> None:
+        self.name, self.storage, self.keep_case = name, storage, keep_case
         self.spellings: Counter = Counter()
+        self.classes: dict[str | None, Counter] = {}  # of the first spellings
+        self.numeric = False
 
-    def add(self, texts: Texts, rows: Any) -> None:
-        if len(self.spellings) <= MAX_CATEGORIES:  # past that, the column is left out or refused
-            counts = np.bincount(texts.codes[rows]).tolist()
-            self.spellings.update({text: n for text, n in zip(texts.spellings, counts) if n})
+    def add(self, texts: Texts, rows: np.ndarray | slice, y: np.ndarray | None = None) -> None:
+        self.numeric = texts.numeric
+        if len(self.spellings) > MAX_CATEGORIES:  # the column will be left out or refused
+            return
+        self.spellings.update(texts.counts(rows))
+        if y is not None and len(self.spellings) <= MAX_CATEGORIES // 10:
+            size = int(y.max(initial=0)) + 1
+            pairs, counts = np.unique(
+                texts.codes[rows] * np.int64(size) + y[rows], return_counts=True
+            )
+            for pair, count in zip(pairs.tolist(), counts.tolist()):
+                self.classes.setdefault(texts.spellings[pair // size], Counter())[pair % size] += (
+                    count
+                )
 
-    def levels(self) -> dict[str | None, Counter]:
-        """Each category's spellings, in order: numbers, then words, then what is missing."""
+    def groups(self) -> list[Counter]:
+        """Each category's spellings, in order: numbers, then words, then None for the missing."""
         found: dict[str | None, Counter] = {}
-        for text, count in sorted(self.spellings.items()):
-            found.setdefault(category_key(text, self.keep_case), Counter())[tidy(text)] += count
-        return {key: found[key] for key in sorted(found, key=_order)}
+        for text, count in sorted(self.spellings.items(), key=lambda item: item[0] or ""):
+            if text is None or (self.storage == "text" and is_missing(text)):
+                found.setdefault(None, Counter())[None] += count
+            else:
+                key = (
+                    tidy(text) if self.storage == "category" else category_key(text, self.keep_case)
+                )
+                found.setdefault(key, Counter())[tidy(text)] += count
+        return [found[key] for key in sorted(found, key=_order)]
 
-    def feature(self, forced: bool, reference: bool) -> Feature | str:
-        levels = self.levels()
+    def feature(self, wishes: Wishes) -> Feature | str:
+        groups = self.groups()
+        doubtful = [group for group in groups if len(group) > 1]
+        classes: dict[str, Counter] = {}
+        for text, counts in self.classes.items() if doubtful else ():
+            classes.setdefault(tidy(text or ""), Counter()).update(counts)
+        levels: dict[str | None, int] = {}
+        for group in groups:
+            apart = len(group) > 1 and _differ(
+                [classes.get(t, Counter()) for t in group], len(doubtful)
+            )
+            levels |= dict(group.most_common()) if apart else {commonest(group): group.total()}
         if len(levels) < 2:
             return "empty" if set(levels) <= {None} else "constant"
-        present = sum(spellings.total() for key, spellings in levels.items() if key is not None)
-        mostly_distinct = len(levels) > max(FEW, present / 2) or len(levels) == present > 5
-        if mostly_distinct and not forced:
-            words = sum(len(key.split()) for key in levels if key) / len(levels)
+        present = sum(levels.values()) - levels.get(None, 0)
+        if (
+            len(levels) > max(FEW, present / 2) or len(levels) == present > 5
+        ) and not wishes.forced:
+            words = sum(len(level.split()) for level in levels if level) / len(levels)
             return "free text" if words > 3 else "an identifier"
         if len(self.spellings) > MAX_CATEGORIES:
             raise ValueError(
                 f"Column {self.name!r} has more than {MAX_CATEGORIES:,} categories, which is the "
                 "limit. Leave it out with --drop."
             )
-        shown = [key and spellings.most_common(1)[0][0] for key, spellings in levels.items()]
-        return Category(self.name, shown, self.keep_case, reference)
+        category = Category(self.name, [*levels], self.keep_case, wishes.reference, self.numeric)
+        category = _pooled(category, levels, wishes.pool)
+        return category if len(category.levels) > 1 else "constant once rare levels are pooled"
+
+
+def commonest(spellings: Counter) -> str:
+    return spellings.most_common(1)[0][0]
+
+
+def _differ(classes: list[Counter], n_tests: int) -> bool:
+    """Whether the classes of some spellings clearly differ, by a G-test."""
+    from scipy.special import chdtrc, xlogy
+
+    classes = [counts for counts in classes if counts.total() >= FEWEST_COMPARED]
+    seen = set().union(*classes)
+    if len(classes) < 2 or len(seen) < 2:
+        return False
+    table = np.array([[counts[c] for c in seen] for counts in classes])
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    freedom = (len(classes) - 1) * (len(seen) - 1)
+    return chdtrc(freedom, 2 * xlogy(table, table / expected).sum()) < CHANCE / n_tests
+
+
+def _pooled(category: Category, rows: dict[str | None, int], fewest: int) -> Category:
+    """Rare levels make one of their own or, if that is rare too, join the commonest."""
+    rare, kept = ([level for level in rows if (rows[level] < fewest) == b] for b in (True, False))
+    if not rare:
+        return category
+    if sum(rows[level] for level in rare) >= fewest or not kept:
+        kept += [POOLED_LEVEL] * (POOLED_LEVEL not in kept)
+        return replace(category, levels=kept, pooled=rare, pool=kept.index(POOLED_LEVEL))
+    return replace(
+        category, levels=kept, pooled=rare, pool=kept.index(max(kept, key=rows.__getitem__))
+    )
 
 
 class MatrixTally:
     def __init__(self, name: str) -> None:
-        self.name, self.base, self.largest = name, 1, np.zeros(0)
+        self.name, self.base, self.indices, self.largest = name, 1, np.zeros(0, int), np.zeros(0)
 
-    def add(self, x: Any, rows: np.ndarray) -> None:
-        if x.shape[1] > MAX_FEATURES:
-            raise ValueError(f"The index {x.shape[1] - 1:,} is past the limit of {MAX_FEATURES:,}.")
-        if not len(self.largest):
-            self.largest = np.zeros(x.shape[1])
-        if (x.indices == 0).any():
-            self.base = 0
-        x = x[rows]
-        np.fmax.at(self.largest, x.indices, np.abs(x.data))
+    def add(self, x: Matrix, rows: np.ndarray, y: np.ndarray) -> None:
+        if x.shape[1] > MAX_INDEX:
+            raise ValueError(f"The index {x.shape[1] - 1:,} is past the limit of {MAX_INDEX:,}.")
+        self.base, self.stop = min(self.base, x.indices.min(initial=1).item()), x.shape[1]
+        x, before = x[rows], self.largest
+        self.indices, places = np.unique(np.r_[self.indices, x.indices], return_inverse=True)
+        self.largest = np.zeros(len(self.indices))
+        np.fmax.at(self.largest, places, np.r_[before, np.abs(x.data)])
 
-    def feature(self, forced: bool, reference: bool) -> Feature | str:
+    def feature(self, wishes: Wishes) -> Feature | str:
+        """Unused indices keep their place, as pixels must, unless they are most of a wide row."""
         if not self.largest.any():
             return "empty"
-        usable = (self.largest > 0) & np.isfinite(self.largest)
-        return Indexed(self.name, self.base, np.where(usable, self.largest, 1)[self.base :])
+        compact = self.stop > 4 * len(self.indices) + 10_000
+        indices = self.indices if compact else np.arange(self.base, self.stop)
+        scale, usable = np.ones(len(indices)), (self.largest > 0) & np.isfinite(self.largest)
+        scale[np.searchsorted(indices, self.indices[usable])] = self.largest[usable]
+        return Indexed(self.name, self.base, indices, scale)
 
 
 Tally = NumberTally | TextTally | MatrixTally
 
 
-def new_tally(column: Column, keep_case: bool) -> Tally:
-    if column.kind == "text":
-        return TextTally(column.name, keep_case)
-    return MatrixTally(column.name) if column.kind == "matrix" else NumberTally(column)
-
-
 def _order(key: str | None) -> tuple:
     number = parse_number(key or "", "point")
-    return key is None, math.isnan(number), 0 if math.isnan(number) else number, key or ""
+    return (
+        key is None,
+        math.isnan(number),
+        0 if math.isnan(number) else number,
+        (key or "").casefold(),
+        key,
+    )

@@ -1,19 +1,18 @@
 """The target column: its classes, each row's class, and each row's weight."""
 
-import re
 from typing import NamedTuple
 
 import numpy as np
 
-from jax_linclass.features.columns import Column, batches, survey
+from jax_linclass.features.columns import Column, batches, learn_columns
 from jax_linclass.features.encoding import Category
-from jax_linclass.features.tallies import FEW, TextTally
+from jax_linclass.features.kinds import FEW
+from jax_linclass.features.tallies import TextTally, commonest
 from jax_linclass.tables.format import Format, Notify
 from jax_linclass.tables.table import Table, listed
-from jax_linclass.tables.values import parse_number, tidy
+from jax_linclass.tables.values import loose_number
 
 MAX_CLASSES = 5_000
-TOTALS = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 class Target(NamedTuple):
@@ -23,37 +22,33 @@ class Target(NamedTuple):
 
 def read_target(table: Table, place: int, keep_case: bool, forced: bool, notify: Notify) -> Target:
     """`forced` says that the values are classes, whatever they look like."""
-    name = table.names[place]
-    column, tally = Column(name, place, "text"), TextTally(name, keep_case)
-    for _, (texts,) in batches(table, [column]):
+    name, storage, column = table.names[place], table.storage[place], [Column(place)]
+    if storage == "matrix":
+        raise ValueError("The target of a LIBSVM file is its label. Leave out --target.")
+    tally = TextTally(name, storage, keep_case)
+    for _, (texts,) in batches(table, column):
         tally.add(texts, slice(None))
         if len(tally.spellings) > 4 * MAX_CLASSES:
             break
-    levels = {key: spellings for key, spellings in tally.levels().items() if key is not None}
-    labels = [spellings.most_common(1)[0][0] for spellings in levels.values()]
-    _check_classes(name, labels, sum(spellings.total() for spellings in levels.values()), forced)
-    for spellings in levels.values():
-        if len(spellings) > 1:
-            notify(f"{name}: {listed(spellings, 4)} count as one class. See --keep-case.")
-    classes = Category(name, list(labels), keep_case)
-    y = np.concatenate([classes.codes(t).astype(np.int32) for _, (t,) in batches(table, [column])])
-    (first,) = table.read([(0, False)], table.n_rows - 1, table.n_rows)[0]
-    if (
-        y[-1] >= 0
-        and TOTALS.fullmatch(tidy(first))
-        and dict(table.common_values(0)).get(first, 1) == 1
-    ):
-        raise ValueError(f"The last row of {table.path} holds totals. Delete it.")
-    return Target(classes, y)
+    groups = [spellings for spellings in tally.groups() if None not in spellings]
+    labels, n_rows = [*map(commonest, groups)], sum(spellings.total() for spellings in groups)
+    _check_classes(name, labels, n_rows, forced or storage == "category")
+    for spellings in (spellings for spellings in groups if len(spellings) > 1):
+        notify(f"{name}: {listed(spellings, 4)} count as one class. See --keep-case.")
+    classes = Category(name, labels, keep_case, numeric=tally.numeric)
+    y = [classes.codes(texts).astype(np.int32) for _, (texts,) in batches(table, column)]
+    return Target(classes, np.concatenate(y))
 
 
 def read_weights(table: Table, place: int, form: Format, used: np.ndarray) -> np.ndarray:
-    columns = survey(table, form, [place], [Column("", place, "number")])
+    columns, name = learn_columns(table, [place], form, used, numbers={place}), table.names[place]
+    if columns[0].reading is None or columns[0].reading.kind != "number":
+        raise ValueError(f"The weights in column {name!r} must be numbers.")
     weights = np.concatenate([values for _, (values,) in batches(table, columns)])
     if (bad := used & ~(weights >= 0)).any():
         raise ValueError(
-            f"The weight in data row {bad.argmax() + 1} of column {table.names[place]!r} is "
-            "missing, negative or not a number."
+            f"The weight in data row {bad.argmax() + 1} of column {name!r} is missing, negative "
+            "or not a number."
         )
     return np.where(used, weights, 0)
 
@@ -65,8 +60,7 @@ def _check_classes(name: str, labels: list[str], n_rows: int, forced: bool) -> N
         raise ValueError(
             f"The target {name!r} has {found}. A classifier needs at least two classes."
         )
-    point, comma = ([parse_number(label, mark) for label in labels] for mark in ("point", "comma"))
-    numbers = np.fmax(point, comma)
+    numbers = np.array([*map(loose_number, labels)])
     remedy = "Group it into a few classes or, if each value is a class, name it in --categories."
     if not forced and np.isnan(numbers).mean() < 0.2:
         numbered = np.nanmin(numbers) in (0, 1) and (np.diff(numbers) == 1).all()

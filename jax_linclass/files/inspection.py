@@ -1,29 +1,29 @@
 """A model's coefficients in the units of the user's own columns."""
 
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from jax_linclass.core.model import Params
-from jax_linclass.features.encoding import Feature, Indexed, Number
+from jax_linclass.features.encoding import Category, Feature, Indexed, Number
 from jax_linclass.files.model import Model
-from jax_linclass.inference.information import UnidentifiedError, information
-from jax_linclass.inference.standard_errors import errors_from
-from jax_linclass.inputs.batch import Batch
-from jax_linclass.rows.weights import read_weights
-from jax_linclass.solver.result import Fit
+from jax_linclass.functions import wald
+from jax_linclass.tables.table import listed
+from jax_linclass.tables.values import name_key
 
-MOST_PARAMETERS = 1000  # beyond this, standard errors would take longer than the fit
+References = Mapping[str, str]  # a level for each of some columns
 
 
 class Coefficients(NamedTuple):
     """What one unit of each term adds to the logit of each class.
 
     Attributes:
-        terms: "bias", then one name per feature.
-        classes: the class of each logit: of two classes, only the second.
-        values: (terms, k). Under softmax, each row sums to zero unless there is an L1 penalty.
-        standard_errors: (terms, k), or None where they have no meaning.
+        terms: "bias", then one name per number and per level but the reference.
+        classes: the class of each logit, but for any reference class: of two, the first.
+        values: (terms, k). With no reference class, each row sums to zero unless there is L1.
+        standard_errors: (terms, k), or None where they have no meaning. NaN for a term that the
+            terms before it determine, whose value is then 0.
     """
 
     terms: list[str]
@@ -31,13 +31,140 @@ class Coefficients(NamedTuple):
     values: np.ndarray
     standard_errors: np.ndarray | None
 
+    @property
+    def odds_ratio(self) -> np.ndarray:
+        return wald.odds(self.values)
 
-def inspect(model: Model) -> Coefficients:
-    """Undo the standardisation. A date's coefficient is per day."""
-    (w, b), (centre, scale) = model.params, _units(model.features)
-    values = np.vstack([b - (centre / scale) @ w, w / scale[:, None]])
-    errors = np.vstack(model.errors[::-1]) if isinstance(model.errors, Params) else None
-    return Coefficients(["bias", *model.terms], model.classes[-len(b) :], values, errors)
+    @property
+    def interval(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the values, at 95%. NaN with no standard errors."""
+        return wald.interval(self.values, self._errors, 0.95)
+
+    @property
+    def p_value(self) -> np.ndarray:
+        return wald.p_value(self.values, self._errors)
+
+    @property
+    def _errors(self) -> np.ndarray:
+        return self.values * np.nan if self.standard_errors is None else self.standard_errors
+
+
+def inspect(
+    model: Model, reference: References | None = None, standardised: bool = False
+) -> Coefficients:
+    """Each category against its first level, or against the one that `reference` names.
+
+    `reference` may also name a class for the target. A number's coefficient is per unit, a date's
+    per day, and if `standardised` both are per standard deviation.
+    """
+    chosen, (w, b) = reference_places(model, reference), model.params
+    classes, contrasts = _class_contrasts(model, chosen.get(model.target.name))
+    terms = ["bias", *(term for term, _ in ranked_terms(model, reference))]
+    values = reported(np.vstack([w, b]) @ contrasts.T, model.features, chosen, standardised)
+    if model.covariance is not None:
+        own = np.einsum("ca,aibj,cb->ijc", contrasts, model.covariance, contrasts, optimize=True)
+        errors = errors_of(own, model.features, chosen, standardised)
+    elif isinstance(model.errors, Params) and not reference:  # all that version 1 kept
+        scale = np.concatenate([feature.units()[1] for feature in model.features])[:, None]
+        errors = np.vstack([model.errors.b, model.errors.w * (scale if standardised else 1)])
+        errors[0] *= np.nan if standardised else 1
+    else:
+        errors = None
+    return Coefficients(terms, classes, values, errors)
+
+
+def reference_places(model: Model, reference: References | None) -> dict[str, int]:
+    """The place of the reference level of each category, and of the target's if one is named."""
+    categories = {f.name: f for f in (*model.features, model.target) if isinstance(f, Category)}
+    # Errors that come with no covariance are those of the model's own terms.
+    tied = model.covariance is None and isinstance(model.errors, Params) and not reference
+    chosen = {n: 0 for n, f in categories.items() if f is not model.target and f.reference >= tied}
+    by_key = {name_key(name): feature for name, feature in categories.items()}
+    for name, level in (reference or {}).items():
+        if (found := categories.get(name) or by_key.get(name_key(name))) is None:
+            raise ValueError(f"{name!r} is none of the model's categories: {listed(categories)}.")
+        place = found.labels.index(level) if level in found.labels else found.code(str(level))
+        if place < 0:
+            raise ValueError(f"{found.name!r} has no level {level!r}, only {listed(found.labels)}.")
+        chosen[found.name] = place
+    return chosen
+
+
+def reference_levels(model: Model, reference: References | None) -> dict[str, str]:
+    """The same by name. The first of two classes is one too."""
+    places = {model.target.name: 0} if len(model.classes) == 2 else {}
+    places |= reference_places(model, reference)
+    named = (f for f in (model.target, *model.features) if isinstance(f, Category))
+    return {f.name: f.labels[places[f.name]] for f in named if f.name in places}
+
+
+def _class_contrasts(model: Model, reference: int | None) -> tuple[list[str], np.ndarray]:
+    """The classes to report, and the weights (classes, k) of the logits that make up each."""
+    classes, k = model.classes, len(model.params.b)
+    if reference is None:
+        return classes[-k:], np.eye(k)
+    logits = np.eye(len(classes))[:, -k:]
+    others = [c for c in range(len(classes)) if c != reference]
+    return [classes[c] for c in others], logits[others] - logits[reference]
+
+
+def _spans(features: list[Feature]) -> Iterator[tuple[Feature, slice]]:
+    start = 0
+    for feature in features:
+        yield feature, slice(start, start := start + feature.width)
+
+
+def _all_levels(category: Category, rows: np.ndarray) -> np.ndarray:
+    return np.concatenate([0 * rows[: int(category.reference)], rows])
+
+
+def reported(
+    theta: np.ndarray, features: list[Feature], chosen: dict[str, int], standardised: bool
+) -> np.ndarray:
+    """The linear map, along the first axis, from weights with the bias last to what is shown."""
+    bias, parts = theta[-1], []
+    for feature, span in _spans(features):
+        rows, (centre, scale) = theta[span], feature.units()
+        if isinstance(feature, Category) and feature.name in chosen:
+            rows, place = _all_levels(feature, rows), chosen[feature.name]
+            bias, rows = bias + rows[place], np.delete(rows, place, axis=0) - rows[place]
+        elif not standardised:
+            rows = (rows.T / scale).T
+            bias = bias - np.tensordot(centre, rows, 1)
+        parts.append(rows)
+    return np.concatenate([bias[None], *parts])
+
+
+def errors_of(
+    covariances: np.ndarray, features: list[Feature], chosen: dict[str, int], standardised: bool
+) -> np.ndarray:
+    """(terms, classes), from each class's own covariance (d + 1, d + 1, classes)."""
+    half = reported(covariances, features, chosen, standardised).swapaxes(0, 1)
+    variances = np.diagonal(reported(half, features, chosen, standardised)).T
+    return np.sqrt(np.where(variances > 0, variances, np.nan))
+
+
+def ranked_terms(model: Model, reference: References | None = None) -> list[tuple[str, float]]:
+    """Each term, and the spread of what it adds to a logit over the training rows.
+
+    That is fair between numbers and levels: a rare level moves few rows, however large its weight.
+    """
+    chosen, w, found = reference_places(model, reference), np.asarray(model.params.w), []
+    for feature, span in _spans(model.features):
+        even = 1 / len(feature.levels) if isinstance(feature, Category) else 0
+        guess = np.array([[even], [even or 1]]).repeat(feature.width, axis=1)
+        mean, square = guess if model.moments is None else model.moments[:, span]
+        if isinstance(feature, Category) and feature.name in chosen:
+            rows, shares = (
+                _all_levels(feature, w[span]),
+                np.r_[[1 - mean.sum()] * feature.reference, mean],
+            )
+            sizes = abs(rows - shares @ rows).max(axis=1) * np.sqrt(abs(shares / (1 - shares)))
+            terms = [*zip((f"{feature.name}={label}" for label in feature.labels), sizes)]
+            found += terms[: chosen[feature.name]] + terms[chosen[feature.name] + 1 :]
+        else:
+            found += zip(feature.terms, abs(w[span]).max(axis=1) * np.sqrt(abs(square - mean**2)))
+    return found
 
 
 def weights_by_column(model: Model) -> np.ndarray:
@@ -45,34 +172,8 @@ def weights_by_column(model: Model) -> np.ndarray:
     if isinstance(model.features[0], Indexed):
         return np.asarray(model.params.w)
     places = {name: i for i, name in enumerate(c for c in model.columns if c != model.target.name)}
-    weights, start = np.zeros((len(places), len(model.params.b))), 0
-    for feature in model.features:
+    weights = np.zeros((len(places), len(model.params.b)))
+    for feature, span in _spans(model.features):
         if isinstance(feature, Number) and feature.spread:
-            weights[places[feature.name]] = model.params.w[start]
-        start += feature.width
+            weights[places[feature.name]] = model.params.w[span.start]
     return weights
-
-
-def errors_in_user_units(result: Fit | None, batch: Batch, features: list[Feature]) -> Params | str:
-    """Standard errors, or why there are none."""
-    if result is None:
-        return "SGD stops short of the optimum"
-    if result.l1:
-        return "they have no meaning under an L1 penalty"
-    if result.params.w.size > MOST_PARAMETERS:
-        return f"the model has more than {MOST_PARAMETERS:,} weights"
-    try:
-        info = information(result, batch, None)
-    except UnidentifiedError:
-        return "some columns are collinear, so their weights are not identified"
-    centre, scale = _units(features)
-    shifted = info.coordinates._replace(shift=info.coordinates.shift + centre / scale)
-    w, b = errors_from(
-        info._replace(coordinates=shifted), "classical", None, read_weights(info.data, None)
-    )
-    return Params(w / scale[:, None], b)
-
-
-def _units(features: list[Feature]) -> tuple[np.ndarray, np.ndarray]:
-    centres, scales = zip(*(feature.units() for feature in features))
-    return np.concatenate(centres), np.concatenate(scales)

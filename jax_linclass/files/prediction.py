@@ -1,121 +1,116 @@
-"""Applying a model to a file, a batch of rows at a time."""
+"""Applying a model to a table, a batch of rows at a time."""
 
 import math
-import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
 from jax_linclass.features import encoding
-from jax_linclass.features.columns import Column, batches, survey
+from jax_linclass.features.columns import Column, Strays, batches, match_columns, report
 from jax_linclass.files.model import Model
 from jax_linclass.functions import checked
 from jax_linclass.inputs.batch import Matrix
+from jax_linclass.output.atomic import write_all
 from jax_linclass.output.text import printable
-from jax_linclass.tables.arrays import ArrayTable
+from jax_linclass.tables.cells import Texts
 from jax_linclass.tables.format import Format, Notify, ignore
-from jax_linclass.tables.opening import open_table
+from jax_linclass.tables.opening import Data, open_table
 from jax_linclass.tables.table import Table, listed
 from jax_linclass.tables.values import parse_number
 
 
 def predict(
-    model: Model, data: str | os.PathLike, form: Format | None = None, notify: Notify = ignore
+    model: Model, data: Data, form: Format | None = None, notify: Notify = ignore
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The label (n,) and the probabilities (n, K) of every row of a file, in order."""
+    """The label (n,) and the probabilities (n, K) of every row of a file or frame, in order."""
     with encoded_rows(model, data, form, notify) as rows:
-        parts = [(np.empty(0, int), np.empty((0, len(model.classes))))]
-        parts += [_predicted(model, x) for x, _ in rows]
-    classes, probabilities = map(np.concatenate, zip(*parts))
-    return np.array(model.classes)[classes], probabilities
+        parts = [checked.predict_proba(model.params, x) for x, _ in rows]
+    p = np.concatenate([np.empty((0, len(model.classes))), *parts])
+    return np.array(model.classes)[decide(p, model.threshold)], p
 
 
 def write_predictions(
-    model: Model,
-    data: str | os.PathLike,
-    out: BinaryIO,
-    form: Format | None = None,
-    notify: Notify = ignore,
+    model: Model, data: Data, out: BinaryIO, form: Format | None = None, notify: Notify = ignore
 ) -> None:
     """Write CSV in UTF-8, `prediction` and then `p_<class>`, holding only a batch in memory."""
     labels, line = [*map(_csv_cell, model.classes)], "%s" + ",%.9g" * len(model.classes) + "\n"
     header = ["prediction", *(_csv_cell(f"p_{label}") for label in model.classes)]
     with encoded_rows(model, data, form, notify) as rows:
-        out.write((",".join(header) + "\n").encode())
+        write_all(out, (",".join(header) + "\n").encode())
         for x, _ in rows:
-            classes, p = _predicted(model, x)
-            lines = [line % (labels[c], *row) for c, row in zip(classes.tolist(), p.tolist())]
-            out.write("".join(lines).encode())
+            p = checked.predict_proba(model.params, x)
+            chosen = decide(p, model.threshold).tolist()
+            write_all(
+                out, "".join([line % (labels[c], *r) for c, r in zip(chosen, p.tolist())]).encode()
+            )
 
 
-def _predicted(model: Model, x: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    return np.asarray(checked.predict(model.params, x)), np.asarray(
-        checked.predict_proba(model.params, x)
-    )
+def decide(probabilities: Matrix, threshold: float | None) -> np.ndarray:
+    """The likeliest class or, of two, the second from the threshold up."""
+    if probabilities.shape[1] > 2:
+        return probabilities.argmax(axis=1)
+    return (probabilities[:, 1] >= (threshold or 0.5)).astype(int)
 
 
 @contextmanager
 def encoded_rows(
-    model: Model, data: str | os.PathLike, form: Format | None, notify: Notify, target: bool = False
-) -> Iterator[Iterator[tuple[Any, Any]]]:
-    """Batches of x, each with the target's `Texts` if `target` is set."""
-    features: list[Any] = [*model.features, *[model.target] * target]
-    wanted, form = (
-        [model.target.name, *(feature.name for feature in model.features)],
-        form or Format(),
-    )
+    model: Model, data: Data, form: Format | None, notify: Notify, target: bool = False
+) -> Iterator[Iterator[tuple[Matrix, Texts]]]:
+    """Batches of x, each with the target's cells if `target` is set."""
+    features, form = [*model.features, *[model.target] * target], form or Format()
+    wanted = [model.target.name, *(feature.name for feature in model.features)]
+    if not model.named and form.header is None:
+        form = replace(form, header=False)
     with open_table(data, wanted, form, notify) as table:
         table = _with_model_names(table, model, target)
-        places = [table.find(feature.name) for feature in features]
-        if missing := [feature.name for feature, place in zip(features, places) if place is None]:
+        found = [(table.find(feature.name), feature) for feature in features]
+        if missing := [feature.name for place, feature in found if place is None]:
             raise ValueError(
-                f"{table.path} lacks the column(s) {listed(missing)}. It has {listed(table.names)}."
+                f"{table.source} lacks the column(s) {listed(missing)}. "
+                f"It has {listed(table.names)}."
             )
-        known = [
-            Column(f.name, 0, f.kind, getattr(f, "style", None), getattr(f, "unit", ""))
-            for f in features
-        ]
-        columns = survey(table, form, places, known)  # type: ignore[arg-type]
+        columns = [Column(place or 0, feature.reading) for place, feature in found]
+        for (place, _), feature in zip(columns, features):
+            if isinstance(feature, encoding.Indexed) != (table.storage[place] == "matrix"):
+                raise ValueError(f"Of {table.source} and the training file, only one is LIBSVM.")
+        columns = match_columns(table, columns, form)
 
-        def rows() -> Iterator[tuple[Any, Any]]:
+        def rows() -> Iterator[tuple[Matrix, Texts]]:
             unseen: Counter = Counter()
-            dense_width = 0 if encoding.is_sparse(model.features) else len(model.params.w)
-            for _, values in batches(table, columns, max(dense_width, 4 * len(model.classes))):
-                yield (
-                    encoding.encode(model.features, values, unseen),
-                    values[-1] if target else None,
-                )
+            strays: Strays = defaultdict(Counter)
+            width = max(encoding.dense_width(model.features), 4 * len(model.classes))
+            for _, values in batches(table, columns, width, strays):
+                yield encoding.encode(model.features, values, unseen), values[-1]
             for name, count in (+unseen).items():
                 notify(f"{name}: {count:,} unseen value(s), not met in training, have no effect.")
-            for complaint in filter(None, map(Column.complaint, columns)):
-                notify(complaint)
+            report(strays, notify)
 
         yield rows()
 
 
 def _with_model_names(table: Table, model: Model, target: bool) -> Table:
     """Columns with no names are matched by position, and the target's may be left out."""
-    if isinstance(table, ArrayTable) and "x1" in map(str.lower, table.names):
-        widths = [
-            sum(name[1:].isdecimal() for name in names) for names in (table.names, model.columns)
-        ]
-        if widths[0] != widths[1]:
+    known, used = {*map(str.lower, model.columns)}, {f.name.lower() for f in model.features}
+    for name, width in table.vectors.items():
+        trained = next(i for i in range(len(known) + 1) if f"{name.lower()}{i + 1}" not in known)
+        if trained != width and any(f"{name.lower()}{i + 1}" in used for i in range(trained)):
             raise ValueError(
-                f"x has {widths[0]} columns in {table.path}, but had {widths[1]} in training."
+                f"{name} has {width} columns in {table.source}, but had {trained} in training."
             )
-    if table.named or model.named:
+    by_position = not table.named or table.names == [*map(str, range(len(table.names)))]
+    if model.named or not by_position:
         return table
     without = [name for name in model.columns if name != model.target.name]
     for names in (model.columns, without)[: 1 if target else 2]:
         if len(names) == len(table.names):
             return replace(table, names=names)
     raise ValueError(
-        f"{table.path} has no header and {len(table.names)} columns, but the model was trained on "
-        f"{len(model.columns)}, the target among them."
+        f"{table.source} has no header and {len(table.names)} columns, but the model was trained "
+        f"on {len(model.columns)}, the target among them."
     )
 
 

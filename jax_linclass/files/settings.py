@@ -1,16 +1,14 @@
 """What a user may choose about training on a file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
-import optax
-
+from jax_linclass.choices import ScheduleName
 from jax_linclass.features.selection import Choices
+from jax_linclass.files.model import check_threshold
 from jax_linclass.tables.format import Format
-
-ScheduleName = Literal["constant", "cosine", "linear", "exponential", "warmup-cosine"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,14 @@ class Descent:
         if not (self.rate > 0 and self.epochs > 0 and self.batch_size > 0):
             raise ValueError("The rate, the epochs and the batch size must be positive.")
 
-    def rates(self, n_rows: int) -> optax.Schedule:
+    def checkpoint_of(self, stage: str) -> Path | None:
+        """The held-out run and the final run each have a file of their own."""
+        path = self.checkpoint
+        return path and Path(path if stage == "final" else f"{path}.{stage}")
+
+    def rates(self, n_rows: int) -> Callable:
+        import optax
+
         steps, rate = self.epochs * -(-n_rows // self.batch_size), self.rate
         return {
             "constant": optax.constant_schedule(rate),
@@ -54,6 +59,10 @@ class Settings:
         cv: the penalty to choose by cross-validation.
         descent: SGD's settings, if it is to be used.
         seed: for the held-out rows, the folds and SGD.
+        numbers: columns whose values are numbers, even if they look like codes.
+        pool: the fewest rows that a category needs to have a weight of its own.
+        class_weight: "balanced" gives every class the same total weight.
+        threshold: of two classes, the probability from which the second is predicted.
     """
 
     use: Sequence[str] = ()
@@ -67,8 +76,18 @@ class Settings:
     descent: Descent | None = None
     seed: int = 0
     format: Format = field(default_factory=Format)
+    numbers: Sequence[str] = ()
+    pool: int = 0
+    class_weight: Literal["balanced"] | None = None
+    threshold: float | None = None
 
     def __post_init__(self) -> None:
+        check_threshold(self.threshold)
+        for name in ("use", "drop", "categories", "numbers"):
+            if isinstance(getattr(self, name), str):
+                raise ValueError(f"{name} must be a list of columns, not one string.")
+        if self.class_weight not in (None, "balanced"):
+            raise ValueError(f'class_weight must be "balanced", not {self.class_weight!r}.')
         if self.cv not in (None, "l2", "l1"):
             raise ValueError(f"cv must be l2 or l1, not {self.cv!r}.")
         if self.cv and getattr(self, self.cv) is not None:
@@ -81,6 +100,5 @@ class Settings:
     @property
     def choices(self) -> Choices:
         unpenalised = self.l2 == 0 and not self.l1 and self.cv is None
-        return Choices(
-            self.use, self.drop, self.categories, self.keep_case, unpenalised, self.format
-        )
+        columns = self.use, self.drop, self.categories, self.numbers
+        return Choices(*columns, self.keep_case, self.pool, unpenalised, self.format)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from jax_linclass.inputs.batch import Batch, join, take
+from jax_linclass.inputs.sampling import covering_sample, restored
 from jax_linclass.inputs.spill import Spill
 
 MEMORY_BYTES = 2**29
@@ -51,8 +52,14 @@ class Spool:
         return self._held[0]
 
     def sample(self) -> Batch:
-        """All rows, or as many as fit in memory, evenly spaced."""
+        """All rows or, if they do not fit in memory, a random sample that covers every class."""
         if self._file is None:
             return self.whole()
-        stride = -(-self.n_bytes // MEMORY_BYTES)
-        return join([take(b, np.arange(0, len(b.y), stride)) for b in self])
+        y, weight = map(np.concatenate, zip(*((b.y, b.sample_weight) for b in self)))
+        rows, parts, start = covering_sample(y, len(y) * MEMORY_BYTES // self.n_bytes), [], 0
+        for batch in self:
+            parts.append(take(batch, rows[(start <= rows) & (rows < start + len(batch.y))] - start))
+            start += len(batch.y)
+        return join(parts)._replace(
+            sample_weight=restored(y[rows], weight[rows], np.bincount(y, weight))
+        )

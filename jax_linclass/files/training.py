@@ -1,28 +1,24 @@
 """`train`: from a file to a model fitted on all its rows, with figures from held-out rows."""
 
-import os
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from jax_linclass.core.model import Params
-from jax_linclass.features.columns import Column
-from jax_linclass.features.selection import Selection, candidates, select
+from jax_linclass.features.selection import Selection, select
 from jax_linclass.features.target import read_target, read_weights
 from jax_linclass.files.evaluation import Evaluation, score
-from jax_linclass.files.inspection import errors_in_user_units
 from jax_linclass.files.methods import Show, choose_penalties, fit_rows
-from jax_linclass.files.model import Model
+from jax_linclass.files.model import Model, check_threshold
 from jax_linclass.files.settings import Settings
 from jax_linclass.files.spool import Spool
-from jax_linclass.inputs.batch import Batch
+from jax_linclass.files.uncertainty import aliased_terms, moments, uncertainty
+from jax_linclass.inputs.batch import Batch, Matrix
 from jax_linclass.research.cross_validation import CrossValidation
 from jax_linclass.solver.result import SeparationError
-from jax_linclass.tables.arrays import ArrayTable, LibsvmTable
 from jax_linclass.tables.format import Notify, ignore
-from jax_linclass.tables.opening import open_table
+from jax_linclass.tables.opening import Data, open_table
 from jax_linclass.tables.table import Table, listed
 from jax_linclass.training.history import History
 
@@ -53,64 +49,76 @@ class Trained:
 
 
 def train(
-    data: str | os.PathLike,
+    data: Data,
     target: str | None = None,
     settings: Settings | None = None,
     notify: Notify = ignore,
     show: Show = ignore,
 ) -> Trained:
-    """Train on a CSV, TSV, Parquet, NPZ or LIBSVM file. The last two need no `target`.
+    """Train on a file, a folder of Parquet parts or a frame. NPZ and LIBSVM need no `target`.
 
     `notify` is told what was skipped or not understood, and `show` how long work is going.
     """
     settings = settings or Settings()
-    with open_table(data, [target or "y"], settings.format, notify) as table:
+    wanted = ["y" if target is None else str(target)]
+    with open_table(data, wanted, settings.format, notify) as table:
         if not table.n_rows:
-            raise ValueError(f"{data} has no rows of data.")
+            raise ValueError(f"{table.source} has no rows of data.")
         place = _target_place(table, target)
-        forced = place in map(table.pick, settings.categories)
+        forced = place in table.pick_all(settings.categories)
         classes, y = read_target(table, place, settings.keep_case, forced, notify)
-        roles, weight = {place: "target"}, np.broadcast_to(1.0, y.shape)
+        roles, weight, names = {place: "target"}, np.broadcast_to(1.0, y.shape), classes.labels
+        check_threshold(settings.threshold, len(names))
         if settings.weight is not None:
             roles.setdefault(table.pick(settings.weight), "weights")
             weight = read_weights(table, table.pick(settings.weight), settings.format, y >= 0)
-        used, names = (y >= 0) & (weight > 0), [str(level) for level in classes.levels]
+        used = (y >= 0) & (weight > 0)
         held = _held_out(y, used, settings.seed)
 
-        columns, actions = candidates(table, roles, settings.choices)
-        trial, final = select(
-            table, columns, actions, [used & ~held, used], len(names), settings.choices
-        )
-        for complaint in filter(None, map(Column.complaint, columns)):
-            notify(complaint)
+        trial, final = select(table, roles, y, [used & ~held, used], settings.choices, notify)
         if not final.features:
             reasons = listed(f"{name}: {action}" for name, action in final.actions.items())
-            raise ValueError(f"{data} has no column to learn from: {reasons}. See --use.")
+            raise ValueError(f"{table.source} has no column to learn from: {reasons}. See --use.")
         if not trial.features:
             trial, held = final, np.zeros_like(held)
 
         held_out = baseline = init = None
-        with _spooled(trial, y, weight, used & ~held) as rows:
+        spooled = partial(_spooled, y=y, weight=weight, balanced=bool(settings.class_weight))
+        fit = partial(fit_rows, n_classes=len(names), settings=settings, show=show)
+        with spooled(trial, used & ~held) as rows:
             penalties, scores = choose_penalties(rows, len(names), settings, show)
-            fit = partial(fit_rows, n_classes=len(names), settings=settings, show=show)
             try:
                 if held.any():
-                    fitted = fit(rows, trial.features, *penalties(rows.weight), stage="held-out")
-                    held_out = score(fitted.params, names, trial.encoded(y, weight, held))
+                    params = fit(
+                        rows, trial.terms, *penalties(rows.weight), stage="held-out"
+                    ).params
+                    held_out = score(
+                        params, names, settings.threshold, trial.encoded(y, weight, held)
+                    )
                     baseline = _baseline(y, weight, used & ~held, held)
-                    init = _carried_over(fitted.params, trial, final)
+                    init = _carried_over(params, trial, final)
             except SeparationError:  # the final fit raises it too, if all rows are separated
                 notify("No held-out figures: without those rows, the classes are separated.")
 
-        with _spooled(final, y, weight, used) as rows:
-            l2, l1 = penalties(rows.weight)
-            params, optimum, history = fit(rows, final.features, l2, l1, stage="final", init=init)
-            errors = errors_in_user_units(optimum, rows.whole(), final.features)
-            sample = rows.sample()
+        with spooled(final, used) as rows:
+            (l2, l1), terms = penalties(rows.weight), final.terms
+            textbook = settings.choices.unpenalised and settings.descent is None
+            aliased = aliased_terms(rows, len(terms)) if textbook else np.zeros(len(terms), bool)
+            if aliased.any():
+                shown = listed(term for term, dropped in zip(terms, aliased) if dropped)
+                notify(f"Held at zero, since earlier terms determine them: {shown}.")
+                init = None
+            params, optimum, history = fit(
+                rows, terms, l2, l1, stage="final", init=init, held_at_zero=aliased
+            )
+            reweighted = bool(settings.class_weight)
+            errors, covariance = uncertainty(optimum, rows, final.features, aliased, reweighted)
+            sample, sizes = rows.sample(), moments(rows)
 
     about = table.names, table.named, rows.n_rows, l2, l1, "optimum" if optimum else "sgd"
+    reports = errors, settings.class_weight, settings.threshold, covariance, sizes
     return Trained(
-        Model(params, classes, final.features, *about, errors),
+        Model(params, classes, final.features, *about, *reports),
         columns=final.actions,
         class_rows=np.bincount(y[used], minlength=len(names)),
         n_without_target=int((y < 0).sum()),
@@ -123,11 +131,11 @@ def train(
 
 
 def _target_place(table: Table, target: str | None) -> int:
-    if isinstance(table, LibsvmTable):
-        return 0
-    if target is None and not isinstance(table, ArrayTable):
+    if "matrix" in table.storage or target is None:
+        target = table.target
+    if target is None:
         raise ValueError(f"Name the column to predict with --target: {listed(table.names)}.")
-    return table.pick(target or "y")
+    return table.pick(target)
 
 
 def _held_out(y: np.ndarray, used: np.ndarray, seed: int) -> np.ndarray:
@@ -141,7 +149,12 @@ def _held_out(y: np.ndarray, used: np.ndarray, seed: int) -> np.ndarray:
     return held
 
 
-def _spooled(selection: Selection, y: np.ndarray, weight: np.ndarray, kept: np.ndarray) -> Spool:
+def _spooled(
+    selection: Selection, kept: np.ndarray, y: np.ndarray, weight: np.ndarray, balanced: bool
+) -> Spool:
+    if balanced:  # the total weight stays, and so does the default penalty
+        totals = np.bincount(y[kept], weight[kept], y.max() + 1)
+        weight = weight * (totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, 1))[y]
     spool = Spool()
     for batch in selection.encoded(y, weight, kept):
         spool.add(batch)
@@ -150,10 +163,9 @@ def _spooled(selection: Selection, y: np.ndarray, weight: np.ndarray, kept: np.n
 
 def _carried_over(params: Params, trial: Selection, final: Selection) -> Params:
     """The held-out fit's weights, for the terms that the final fit shares with it."""
-    old, new = ([term for f in chosen.features for term in f.terms] for chosen in (trial, final))
-    places = {term: place for place, term in enumerate(old)}
-    with_zeros: Any = np.vstack([params.w, 0 * params.b])
-    return params._replace(w=with_zeros[[places.get(term, -1) for term in new]])
+    places = {term: place for place, term in enumerate(trial.terms)}
+    with_zeros: Matrix = np.vstack([params.w, 0 * params.b])
+    return params._replace(w=with_zeros[[places.get(term, -1) for term in final.terms]])
 
 
 def _baseline(

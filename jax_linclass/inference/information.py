@@ -30,7 +30,7 @@ class UnidentifiedError(ColumnsError):
 
     def __str__(self) -> str:
         return (
-            f"The weights of columns [{self._listed()}] are not identified: those columns are "
+            f"The weights of columns [{self.listed()}] are not identified: those columns are "
             "constant or collinear. Drop the redundant ones, or add an L2 penalty."
         )
 

@@ -62,6 +62,15 @@ def check_request(result: Fit, kind: str) -> None:
 
 
 def errors_from(info: Information, kind: str, reference: int | None, reading: Reading) -> Params:
+    variances = np.einsum("kjkj->kj", covariance_from(info, kind, reading, reference))
+    errors = np.sqrt(np.maximum(variances, 0))
+    return Params(errors[:, :-1].T.copy(), errors[:, -1].copy())
+
+
+def covariance_from(
+    info: Information, kind: str, reading: Reading, reference: int | None = None
+) -> np.ndarray:
+    """(k, d + 1, k, d + 1), in the user's units. NaN for a class with no rows."""
     (k, order), present = info.theta.shape, info.problem.prior > 0
     if reference is not None and not (0 <= reference < len(present) and present[reference]):
         raise ValueError(f"reference must be a class that has rows, not {reference}.")
@@ -71,16 +80,13 @@ def errors_from(info: Information, kind: str, reference: int | None, reading: Re
         mapped = matrix.reshape(k, order, -1) / info.problem.scale[:, None]
         mapped[:, -1] -= info.coordinates.shift @ mapped[:, :-1]
         if k > 1:
-            mapped -= (
-                mapped[present].mean(axis=0) if reference is None else mapped[reference].copy()
-            )
-        return mapped
+            mapped -= mapped[present if reference is None else [reference]].mean(axis=0)
+        return mapped.reshape(k * order, -1)
 
-    if kind == "classical" and reading.weights == "counts":
-        left, right = np.eye(k * order), info.inverse
-    else:
-        left, right = info.inverse, info.inverse @ info.score_spread(reading)
-    errors = np.sqrt(np.maximum(np.einsum("kjm,kjm->kj", to_user(left), to_user(right)), 0))
+    own = info.inverse
+    if kind != "classical" or reading.weights != "counts":
+        own = own @ info.score_spread(reading) @ own
+    covariance = to_user(to_user(own).T).reshape(k, order, k, order)
     if k > 1:
-        errors[~present] = np.nan
-    return Params(errors[:, :-1].T.copy(), errors[:, -1].copy())
+        covariance[~present], covariance[:, :, ~present] = np.nan, np.nan
+    return covariance

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from jax.sharding import Mesh
-from scipy.special import ndtr, ndtri
 
+from jax_linclass.functions import wald
 from jax_linclass.inference.information import information
 from jax_linclass.inference.standard_errors import check_request, errors_from
 from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
@@ -45,17 +45,15 @@ class Summary:
 
     @property
     def p_value(self) -> np.ndarray:
-        return 2 * ndtr(-np.abs(self.z))
+        return wald.p_value(self.coefficient, self.standard_error)
 
     @property
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
-        margin = ndtri((1 + self.level) / 2) * self.standard_error
-        return self.coefficient - margin, self.coefficient + margin
+        return wald.interval(self.coefficient, self.standard_error, self.level)
 
     @property
     def odds_ratio(self) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return np.exp(self.coefficient)
+        return wald.odds(self.coefficient)
 
     @property
     def aic(self) -> float:

@@ -9,6 +9,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+def write_all(file: BinaryIO, data: bytes) -> None:
+    """An unbuffered file may take only a part, and says why only when it is given the rest."""
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) or 0 :]
+
+
 @contextmanager
 def replacing(path: str | os.PathLike) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` once the block has ended without an error."""

@@ -1,6 +1,5 @@
 """`cross_validate`: choosing a penalty by the log loss on held-out rows."""
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,16 +9,16 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jax_linclass.core import losses
 from jax_linclass.core.arrays import namespace
+from jax_linclass.functions.scores import ABSENT_BIAS, held_out_losses
 from jax_linclass.inputs.batch import Batch, Features, Numbers
 from jax_linclass.research.folds import make_folds
 from jax_linclass.research.grids import make_grid, n_points
 from jax_linclass.research.path import walk
 from jax_linclass.rows.block import Block
 from jax_linclass.runtime.explicit import on_any_mesh
-from jax_linclass.solver.coordinates import ABSENT_BIAS, is_absent
 from jax_linclass.solver.lanes import Progress
 from jax_linclass.solver.optimum import WarmStart, optimum, proved
-from jax_linclass.solver.problem import PerRow, Theta, block_logits
+from jax_linclass.solver.problem import Theta, block_logits
 from jax_linclass.solver.result import Fit
 from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, Task, open_task
 
@@ -107,9 +106,3 @@ def _block_scores(block: Block, theta: Theta) -> Float[Array, "3"]:
     t = losses.targets(block.y, z)
     hit = xp.take_along_axis(losses.class_shares(t), losses.decision(z)[None], axis=0)[0]
     return xp.stack([held_out_losses(z, t), hit, xp.ones_like(hit)]) @ block.weight
-
-
-def held_out_losses(z: PerRow, t: PerRow) -> Float[Array, " rows"]:
-    """A class that the model never saw costs what a probability of eps would, under any penalty."""
-    unseen, cost = (is_absent(z) & (t > 0)).any(axis=0), -math.log(np.finfo(np.float64).eps)
-    return namespace(z).where(unseen, cost, losses.cross_entropy(z, t))

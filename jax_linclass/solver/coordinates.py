@@ -7,14 +7,7 @@ from jaxtyping import Array, Bool, Float
 
 from jax_linclass.core.arrays import namespace
 from jax_linclass.core.model import Params
-
-# The bias of a class with no weight: its probability is exactly zero, and 0 * bias is not NaN.
-ABSENT_BIAS = -1e9
-
-
-def is_absent(logits: Array) -> Bool[Array, "..."]:
-    """Whether a bias, or a logit made with it, is that of a class with no weight."""
-    return logits < ABSENT_BIAS / 2
+from jax_linclass.functions.scores import ABSENT_BIAS
 
 
 class Coordinates(NamedTuple):

@@ -13,11 +13,11 @@ from jaxtyping import Array, Bool, Float
 from jax_linclass.core import losses
 from jax_linclass.core.arrays import namespace
 from jax_linclass.core.losses import Scalar
+from jax_linclass.functions.scores import ABSENT_BIAS
 from jax_linclass.inputs.guards import valid_weights
 from jax_linclass.rows.block import Block, Rows, times_rows
 from jax_linclass.runtime.arrays import appended, constant
 from jax_linclass.runtime.control import Flag
-from jax_linclass.solver.coordinates import ABSENT_BIAS
 from jax_linclass.solver.plan import Plan
 from jax_linclass.solver.tails import derivatives
 

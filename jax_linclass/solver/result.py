@@ -91,7 +91,7 @@ class ColumnsError(ValueError):
         super().__init__(columns, names)
         self.columns, self.names = columns, names
 
-    def _listed(self) -> str:
+    def listed(self) -> str:
         shown = [describe_column(self.names, column) for column in self.columns[:10]]
         return ", ".join(shown + ["..."] * (len(self.columns) > 10))
 
@@ -100,4 +100,4 @@ class SeparationError(ColumnsError):
     """No optimum exists. `columns` lists the columns that separate the classes, largest first."""
 
     def __str__(self) -> str:
-        return f"{Status.SEPARATED.message} Separating columns: {self._listed()}."
+        return f"{Status.SEPARATED.message} Separating columns: {self.listed()}."

@@ -9,11 +9,11 @@ from jaxtyping import Array, Bool
 from jax_linclass.core import losses
 from jax_linclass.core.arrays import namespace
 from jax_linclass.core.losses import Scalar
+from jax_linclass.functions.scores import ABSENT_BIAS
 from jax_linclass.rows.block import Block, Rows
 from jax_linclass.runtime.arrays import eps_of
 from jax_linclass.runtime.control import Flag, choose, when, while_loop
 from jax_linclass.solver.conjugate_gradient import solve_hessian
-from jax_linclass.solver.coordinates import ABSENT_BIAS
 from jax_linclass.solver.problem import (
     Logits,
     PerRow,

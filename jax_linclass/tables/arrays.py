@@ -1,56 +1,25 @@
 """NPZ and LIBSVM files as tables."""
 
-import bz2
 import codecs
-import gzip
 import io
+import math
 import re
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from jax_linclass.tables.table import Table, check_width
+from jax_linclass.tables.cells import Stored
+from jax_linclass.tables.table import Scan, Storage, Table, check_width
+from jax_linclass.tables.text import open_packed
 
 LIBSVM_LINE = re.compile(rb"\s*[-+.\deE]+(\s+(qid|\d+):[^\s:,;]*)*\s*")
+STORAGE: dict[str, Storage] = {"U": "string", "S": "string", "M": "date"}
+STORAGE.update(dict.fromkeys("biuf", "number"))
 
 
-@dataclass
-class ArrayTable(Table):
-    columns: list[Any]  # vectors, or one sparse matrix
-
-    def plain_columns(self) -> list[bool]:
-        return [self.holds_numbers(column) for column in range(len(self.columns))]
-
-    def holds_numbers(self, column: int) -> bool:
-        return self.columns[column].dtype.kind in "biuf"
-
-    def common_values(self, column: int) -> list[tuple[str, int]]:
-        return Counter(self.read([(column, False)], 0, self.n_rows)[0]).most_common()
-
-    def read(self, columns: list[tuple[int, bool]], start: int, stop: int) -> list[Any]:
-        return [_converted(self.columns[i][start:stop], plain) for i, plain in columns]
-
-
-class LibsvmTable(ArrayTable):
-    """The labels, and one matrix of all the features."""
-
-
-def _converted(values: Any, plain: bool) -> Any:
-    if plain:
-        return values.astype(np.float64)
-    texts = np.strings.decode(values) if values.dtype.kind == "S" else values.astype(str)
-    if values.dtype.kind == "f":
-        texts = np.where(
-            np.strings.endswith(texts, ".0"), np.strings.rpartition(texts, ".")[0], texts
-        )
-    return texts.astype(object)
-
-
-def open_npz(path: Path, target: str) -> ArrayTable:
+def open_npz(path: Path, target: str) -> Table:
     """The array `x` and the target or, with no `x`, all arrays. A matrix gives x1, x2, ..."""
     with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as saved:
         keys = {key.lower(): key for key in saved.files}
@@ -62,39 +31,44 @@ def open_npz(path: Path, target: str) -> ArrayTable:
     lengths = {key: len(values) for key, values in arrays.items()}
     if len(set(lengths.values())) != 1:
         raise ValueError(f"its arrays must have one number of rows, not {lengths}")
-    check_width(path, sum(int(np.prod(values.shape[1:])) for values in arrays.values()))
-    columns = {}
-    for key, values in arrays.items():
-        matrix = values.reshape(len(values), int(np.prod(values.shape[1:])))
-        if matrix.shape[1] == 1:
-            columns[key] = matrix[:, 0]
-        else:
-            columns |= {f"{key}{i}": column for i, column in enumerate(matrix.T, 1)}
-    return ArrayTable(path, list(columns), max(lengths.values()), True, list(columns.values()))
+    widths = {key: math.prod(values.shape[1:]) for key, values in arrays.items()}
+    check_width(sum(widths.values()))
+    columns = {
+        key + str(i) * (widths[key] > 1): column
+        for key, values in arrays.items()
+        for i, column in enumerate(values.reshape(len(values), widths[key]).T, 1)
+    }
+    storage = [STORAGE.get(column.dtype.kind, "other") for column in columns.values()]
+    scan, vectors = _scan([*columns.values()]), {k: n for k, n in widths.items() if n > 1}
+    return Table([*columns], storage, max(lengths.values()), scan, vectors=vectors, target="y")
 
 
 def is_libsvm(path: Path) -> bool:
     """These files seldom have an extension, so the first lines decide."""
-    with _open(path) as file:
+    with open_packed(path) as file:
         lines = [line.partition(b"#")[0] for line in file.read(2**16).splitlines()[:20]]
     lines = [line[:1000].rpartition(b":")[0] + b":" if line[1000:] else line for line in lines]
     fitting = [b":" in line for line in lines[:-1] or lines if LIBSVM_LINE.fullmatch(line)]
     return any(fitting) and 2 * len(fitting) > sum(bool(line.strip()) for line in lines[:-1])
 
 
-def open_libsvm(path: Path) -> ArrayTable:
+def open_libsvm(path: Path) -> Table:
     """The indices are kept as they are written. The model knows where they start."""
     from sklearn.datasets import load_svmlight_file
 
-    with _open(path) as file:
+    with open_packed(path) as file:
         lines = io.BytesIO(file.read().removeprefix(codecs.BOM_UTF8).replace(b"\r", b"\n"))
     try:
         x, y = load_svmlight_file(lines, zero_based=True)
     except ValueError as error:
         raise ValueError(f"a line is not LIBSVM's `label index:value ...`: {error}") from None
-    return LibsvmTable(path, ["label", "features"], len(y), True, [y, sparse.csr_array(x)])
+    scan = _scan([y, sparse.csr_array(x)])
+    return Table(["label", "features"], ["number", "matrix"], len(y), scan, target="label")
 
 
-def _open(path: Path) -> Any:
-    opener: Any = {".gz": gzip.open, ".bz2": bz2.open}.get(path.suffix.lower(), open)
-    return opener(path, "rb")
+def _scan(columns: list[Stored]) -> Scan:
+    def scan(places: Sequence[int], size: int) -> Iterator[list[Stored]]:
+        for start in range(0, columns[0].shape[0], size):
+            yield [columns[place][start : start + size] for place in places]
+
+    return scan

@@ -1,23 +1,26 @@
 """Where the table in a text file starts, what separates its fields, and whether it has a header."""
 
 import csv
-import io
 import itertools
-import math
+import re
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-from jax_linclass.tables.values import is_missing, name_key, parse_date, parse_number, tidy
+from jax_linclass.tables.format import Format
+from jax_linclass.tables.values import is_id_name, is_missing, is_value, name_key, tidy
 
-SEPARATORS = "\t;|,"  # on a tie the first wins, since commas also mark decimals
-HEAD_ROWS = 200
+SEPARATORS = "\t;|, "  # on a tie the first wins, since commas also mark decimals
+HEAD_ROWS, TITLE_ROWS = 200, 50
 
 
 class Layout(NamedTuple):
     separator: str
+    quotes: bool
+    spaced: bool  # whether spaces come before fields, where they would hide a quote or split one
     header: list[str] | None
     width: int
+    row_labels: bool  # whether the first column has no name and a new label in each row
     first_line: int  # of the data, from 0
     skipped: int  # rows above the table
 
@@ -32,9 +35,17 @@ class _Row(NamedTuple):
         return sum(map(bool, self.cells))
 
 
-def find_layout(head: str, wanted: Sequence[str], header: bool | None) -> Layout:
+def records(lines: Iterable[str], separator: str, quotes: bool) -> Any:
+    """A reader of the standard library's, which unlike Arrow's can skip spaces."""
+    lines = map(str.strip, lines) if separator == " " else lines
+    quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting)
+
+
+def find_layout(head: list[str], wanted: Sequence[str], form: Format, separators: str) -> Layout:
     """`wanted` are names that the header should hold. They find it below any title rows."""
     keys = {name_key(name) for name in wanted if not name.isdecimal()}
+    quotes, header = form.quotes is not False, form.header
 
     def matches(row: _Row) -> int:
         return 0 if header is False else len(keys & {name_key(cell) for cell in row.cells})
@@ -42,46 +53,65 @@ def find_layout(head: str, wanted: Sequence[str], header: bool | None) -> Layout
     def merit(separator: str) -> tuple:
         rows = parsed[separator]
         width, count = _usual_width(rows)
-        return max(map(matches, rows[:50])), width > 1, count / len(rows)
+        best = max(rows[:TITLE_ROWS], key=matches)
+        # Spaces also stand within fields, so they must split the header and every row alike.
+        regular = separator != " " or (
+            len(best.cells) > 1 and all(len(r.cells) == width for r in rows if r.start > best.start)
+        )
+        return regular, matches(best), width > 1, separator != " ", count / len(rows)
 
-    limit = csv.field_size_limit(max(len(head), csv.field_size_limit()))
+    limit = csv.field_size_limit(max(sum(map(len, head)), csv.field_size_limit()))
     try:
-        parsed = {separator: _rows(head, separator) for separator in SEPARATORS}
+        parsed = {separator: _rows(head, separator, quotes) for separator in separators}
     finally:
         csv.field_size_limit(limit)
-    parsed = {separator: rows for separator, rows in parsed.items() if rows}
-    if not parsed:
+    if not (parsed := {separator: rows for separator, rows in parsed.items() if rows}):
         raise ValueError("it is empty")
-    separator = max(parsed, key=merit)
-    rows = parsed[separator]
-    width = _usual_width(rows)[0]
-    start = max(range(len(rows[:50])), key=lambda i: (matches(rows[i]), rows[i].filled))
-    if matches(rows[start]):
-        header = True
-    else:
-        full = (
-            i
-            for i, row in enumerate(rows)
-            if len(row.cells) >= width and row.filled > min(2, width // 3)
+    rows = parsed[separator := max(parsed, key=merit)]
+    width, most = _usual_width(rows)[0], max(map(matches, rows[:TITLE_ROWS]))
+    if most:  # a title may hold a name too, and so may a row of data
+        named = [row for row in rows[:TITLE_ROWS] if matches(row) == most]
+        fullest = max(row.filled for row in named)
+        first, header = (
+            next(r for r in named if r.filled >= max(fullest - 1, min(fullest, 2))),
+            True,
         )
-        start = next(full, 0)
-        header = _looks_like_header(rows[start:]) if header is None else header
-    if not header:
-        return Layout(separator, None, width, rows[start].start, start)
+    else:
+        full = (r for r in rows if len(r.cells) >= width and r.filled > min(2, width // 3))
+        first = next(full, rows[0])
+        header = _looks_like_header(rows[rows.index(first) :]) if header is None else header
+    hidden = quotes and re.search(re.escape(separator) + ' +"', "".join(head))
+    common = separator, quotes, separator == " " or bool(hidden)
+    if not header:  # only what cannot be a row is a title
+        titles = [*itertools.takewhile(lambda r: _is_title(r, width), rows)]
+        start = titles[-1].stop if titles else 0
+        return Layout(*common, None, width, False, start, len(titles))
+    skipped = rows.index(first)
+    names, labelled = _names(first.cells, rows[skipped + 1 :])
+    return Layout(*common, names, len(names), labelled, first.stop, skipped)
 
-    names, body = rows[start].cells, rows[start + 1 :]
-    if body:
-        width = _usual_width(body)[0]
-        if any(any(row.cells[len(names) :]) for row in body if len(row.cells) == width):
+
+def _is_title(row: _Row, width: int) -> bool:
+    return len(row.cells) < width and not any(map(is_value, row.cells))
+
+
+def _names(names: list[str], body: list[_Row]) -> tuple[list[str], bool]:
+    """One for each field, and whether the first is a row's label. R gives that no field at all."""
+    width = _usual_width(body)[0] if body else len(names)
+    firsts = [row.cells[0] for row in body]
+    labels = len(set(firsts)) == len(firsts) > 0 and all(firsts)
+    labels = labels and all(cell.isdecimal() or not is_value(cell) for cell in firsts)
+    if any(any(row.cells[len(names) :]) for row in body if len(row.cells) == width):
+        if not labels or width > len(names) + 1 or is_id_name(names[0]):
             raise ValueError(f"its header has {len(names)} names, but its rows have {width} fields")
+        names = ["", *names]
     if not any(names[width:]):
         names = (names + [""] * width)[:width]
-    return Layout(separator, names, len(names), rows[start].stop, start)
+    return names, labels and not names[0]
 
 
-def _rows(head: str, separator: str) -> list[_Row]:
-    reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
-    rows, start, cells_seen = [], 0, 0
+def _rows(head: list[str], separator: str, quotes: bool) -> list[_Row]:
+    reader, rows, start, cells_seen = records(head, separator, quotes), [], 0, 0
     for cells in itertools.islice(reader, HEAD_ROWS):
         if any(cells := [tidy(cell) for cell in cells]):
             rows.append(_Row(cells, start, reader.line_num))
@@ -105,18 +135,8 @@ def _looks_like_header(rows: list[_Row]) -> bool:
     for name, *cells in zip(first, *(cells for cells in body if len(cells) == len(first))):
         cells = [cell for cell in cells if not is_missing(cell)]
         recurs |= name in cells
-        if not is_missing(name) and 2 * sum(map(_is_value, cells)) > len(cells):
-            above_numbers.append(not _is_value(name))
+        if not is_missing(name) and 2 * sum(map(is_value, cells)) > len(cells):
+            above_numbers.append(not is_value(name))
     if above_numbers:
         return 2 * sum(above_numbers) >= len(above_numbers)
-    return not recurs and not any(map(_is_value, first))
-
-
-def _is_value(cell: str) -> bool:
-    readings = (
-        parse_number(cell, "point"),
-        parse_number(cell, "comma"),
-        parse_date(cell, "day-first"),
-        parse_date(cell, "month-first"),
-    )
-    return not all(map(math.isnan, readings))
+    return not recurs and not any(map(is_value, first))

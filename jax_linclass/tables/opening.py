@@ -1,7 +1,8 @@
-"""Opening a data file of any kind, with every failure naming the file."""
+"""Opening a source of any kind, with every failure naming it."""
 
 import csv
 import gzip
+import lzma
 import os
 import re
 import shutil
@@ -10,79 +11,118 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
-import duckdb
+import pyarrow as pa
 
-from jax_linclass.tables import arrays, database
+from jax_linclass.inputs.frames import Frame, column_names
+from jax_linclass.tables import arrays, typed
 from jax_linclass.tables.format import Format, Notify
-from jax_linclass.tables.table import Table
+from jax_linclass.tables.odd_rows import without_odd_rows
+from jax_linclass.tables.table import Scan, Table
+from jax_linclass.tables.text import PACKERS, open_packed, open_text
+from jax_linclass.tables.workbooks import open_workbook
 
-UNREADABLE = (
-    ValueError,
-    LookupError,
-    OverflowError,
-    EOFError,
-    csv.Error,
-    zlib.error,
-    gzip.BadGzipFile,
-    zipfile.BadZipFile,
-)
+Data: TypeAlias = str | os.PathLike | Frame
+
+DAMAGE = (EOFError, csv.Error, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile)
+UNREADABLE = (ValueError, LookupError, OverflowError, pa.ArrowException, *DAMAGE)
+# Each by its suffixes, and by how it starts.
+OTHER_FORMATS = {
+    "JSON": ("json jsonl ndjson", rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*\['),
+    "XML or HTML": ("xml html htm", rb"(?i)\s*<(\?xml|!doctype|html|table)"),
+    "ARFF": ("arff", rb"(?i)(\s*%.*\n)*\s*@relation"),
+    "Feather or Arrow": ("feather arrow", rb"ARROW1|FEA1"),
+    "ORC": ("orc", rb"ORC[\x00-\x08\x0b-\x1f]"),
+    "Avro": ("avro", rb"Obj\x01"),
+    "SQLite": ("sqlite sqlite3", rb"SQLite format"),
+    "DuckDB": ("duckdb", rb"(?s).{8}DUCK[\x00-\xff]\x00"),
+    "HDF5": ("h5 hdf5", rb"\x89HDF"),
+    "NumPy .npy": ("npy", rb"\x93NUMPY"),
+    "pickle": ("pkl pickle joblib", rb"\x80[\x02-\x05]"),
+    "safetensors": ("safetensors", rb'(?s).{4}\x00{4}\{"'),
+    "MATLAB": ("mat", rb"MATLAB \d"),
+    "R data": ("rds rda rdata", rb"RD[XA]\d\n|X\n\x00"),
+    "Stata": ("dta", rb"<stata_dta>"),
+    "SPSS": ("sav zsav", rb"\$FL[23]"),
+    "SAS": ("sas7bdat xpt", rb"HEADER RECORD\*"),
+    "PDF": ("pdf", rb"%PDF"),
+    "image": ("png jpg jpeg gif", rb"\x89PNG|\xff\xd8\xff|GIF8[79]a"),
+    "ZIP, tar, 7z or RAR": ("zip tar tgz 7z rar", rb"(?s)7z\xbc\xaf|Rar!\x1a|.{257}ustar"),
+    "Zstandard": ("zst", rb"\x28\xb5\x2f\xfd"),
+    "Word, Numbers or PowerPoint": ("doc docx numbers pptx", rb"\{\\rtf"),
+}
+CONTROL = re.compile(rb"\x00{4}|[\x01-\x06]")
+PACKED = {b"\x1f\x8b\x08": ".gz", b"\xfd7z": ".xz"}
 
 
 @contextmanager
-def open_table(
-    path: str | os.PathLike, wanted: Sequence[str], form: Format, notify: Notify
-) -> Iterator[Table]:
+def open_table(data: Data, wanted: Sequence[str], form: Format, notify: Notify) -> Iterator[Table]:
     """`wanted` are the names to look for in a header, the target's first."""
-    path = Path(path)
-    with tempfile.TemporaryDirectory(prefix="jax-linclass-") as folder:
-        scratch, source = Path(folder), path
-        if path.is_fifo() or path.is_char_device():  # a pipe can be read only once
-            source = scratch / "piped"
-            with open(path, "rb") as pipe, open(source, "wb") as file:
-                shutil.copyfileobj(pipe, file)
-        with database.connect(scratch) as connection:
-            try:
-                try:
-                    table = _open(source, connection, scratch, wanted, form, notify)
-                except UnicodeError as error:
-                    raise ValueError(f"Cannot read {path}: {error}. Name its --encoding.") from None
-                except UNREADABLE as error:
-                    raise ValueError(f"Cannot read {path}: {str(error).rstrip('.')}.") from None
-                table.path = path
-                yield table
-            except duckdb.Error as error:
-                raise ValueError(f"Cannot read {path}: {_cause(error)}") from None
+    is_path = isinstance(data, str | os.PathLike)
+    if not is_path and column_names(data) is None:
+        raise ValueError(
+            f"Pass a path, or a pandas or polars DataFrame, not {type(data).__name__}."
+        )
+    source = str(data) if is_path else "the frame"
+    with tempfile.TemporaryDirectory(prefix="jax-linclass-") as scratch:
+        with _naming(source):
+            table = (
+                _open(Path(data), Path(scratch), wanted, form, notify)
+                if is_path
+                else typed.open_frame(data)
+            )
+        table = replace(table, source=source, scan=_named(table.scan, source))
+        yield without_odd_rows(table, form, notify)
 
 
-def _open(
-    path: Path,
-    connection: duckdb.DuckDBPyConnection,
-    scratch: Path,
-    wanted: Sequence[str],
-    form: Format,
-    notify: Notify,
-) -> Table:
-    with open(path, "rb") as file:
-        magic = file.read(4)
-    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
-    if path.suffix.lower() in (".parquet", ".pq") or (
-        magic == b"PAR1" and not suffixes & {".csv", ".tsv"}
-    ):
-        return database.open_parquet(path, connection)
-    if path.suffix.lower() == ".npz":
+@contextmanager
+def _naming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise ValueError(f"Cannot read {source}: {error}. Name its --encoding.") from None
+    except (*UNREADABLE, OSError) as error:
+        if isinstance(error, OSError) and error.errno is not None:
+            raise
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise ValueError(f"Cannot read {source}: {cause}.") from None
+
+
+def _named(scan: Scan, source: str) -> Scan:
+    def named(places: Sequence[int], size: int) -> Iterator[list]:
+        with _naming(source):
+            yield from scan(places, size)
+
+    return named
+
+
+def _open(path: Path, scratch: Path, wanted: Sequence[str], form: Format, notify: Notify) -> Table:
+    if path.is_dir():
+        return typed.open_parquet(path)
+    if path.is_fifo() or path.is_char_device():  # a pipe can be read only once
+        with open(path, "rb") as pipe, open(path := scratch / "piped", "wb") as file:
+            shutil.copyfileobj(pipe, file)
+    with open_packed(path) as file:
+        start = file.read(4096)
+    suffix = Path(path.stem if path.suffix.lower() in PACKERS else path.name).suffix.lower()[1:]
+    if suffix in ("parquet", "pq") or (start[:4] == b"PAR1" and suffix not in ("csv", "tsv")):
+        return typed.open_parquet(path)
+    if suffix == "npz" or re.match(rb"(?s)PK\x03\x04.{26}\w+\.npy", start):
         return arrays.open_npz(path, wanted[0])
-    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        raise ValueError("it is a workbook or a ZIP archive. Save the table as CSV")
-    if suffixes & {".svm", ".libsvm"} or (
-        not suffixes & {".csv", ".tsv"} and arrays.is_libsvm(path)
-    ):
+    for name, (suffixes, magic) in OTHER_FORMATS.items():
+        if suffix in suffixes.split() or re.match(magic, start):
+            raise ValueError(f"{name} files are not read. Save the table as CSV or Parquet")
+    if start[:3] in PACKED:
+        raise ValueError(f"it is compressed, so its name must end in {PACKED[start[:3]]}")
+    if start[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        return open_workbook(path, scratch, wanted, form, notify)
+    if len(CONTROL.findall(start)) > 2 and start[:2] not in (b"\xff\xfe", b"\xfe\xff"):
+        raise ValueError(
+            "it is binary, in no format that is read. Save the table as CSV or Parquet"
+        )
+    if suffix in ("svm", "libsvm") or (suffix not in ("csv", "tsv") and arrays.is_libsvm(path)):
         return arrays.open_libsvm(path)
-    return database.open_text(path, connection, scratch, wanted, form, notify)
-
-
-def _cause(error: duckdb.Error) -> str:
-    """DuckDB's first lines. Its advice is about options that do not exist here."""
-    cause = re.split(r"Possible (fixes|Solution)|\n\n", str(error).partition("Error: ")[2])[0]
-    return "; ".join(line[:200] for line in cause.strip().splitlines()[:3]) or str(error)
+    return open_text(path, scratch, wanted, form, notify)

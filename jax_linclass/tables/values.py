@@ -7,91 +7,141 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 MISSING = ("", "na", "n/a", "nan", "null", "?", "#n/a", "<na>")
+BOOLEANS = {"false": "0", "true": "1"}
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MAX_VALUE_LENGTH = 400  # longer text is no number or date
+USUAL_FIRST_YEAR = 1969  # of the hundred that two digits stand for, as in POSIX
 
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\u200b\ufeff]")
+_ID_NAME = re.compile(r"(.*\W)?(id|uuid)|index|row\W?(names?|number)|unnamed: 0")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,3})?", re.ASCII)
+_WHOLE_NUMBER = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:\.0+)?", re.ASCII)
 _NUMBER = {
     style: re.compile(
-        rf"[+-]?((\d+|[1-9]\d{{0,2}}([ '{group}]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?"
+        rf"[+-]?((\d+([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?"
+        rf"|[1-9]\d{{0,2}}([ '{group}]\d{{3}})+([{mark}]\d*)?)"
     )
     for style, mark, group in (("point", ".", ","), ("comma", ",", "."))
 }
-_UNIT = re.compile(r"(?<=\d)( ?(%|°[cf]?|[kmcµμ]?[gmls]|lbs?|ft|min)| [^\W\d_]+(/[^\W\d_]+)?)$")
-_DATE = re.compile(
-    r"(\d{1,4}|[a-z]{3,9})[-/., ]+(\d{1,2}|[a-z]{3,9})[-/., ]+(\d{1,4})"
-    r"(?:,?[ t](\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(?:z|utc|([+-])(\d\d):?(\d\d)?)?)?"
+CURRENCY = re.compile(r"[a-z]{0,2}\$|[€£¥₹₩₽₺₪₱฿]|\b(?:usd|eur|gbp|jpy|chf|cny|inr|cad|aud)\b")
+# These can be nothing but units. In "2m" or "2 million", the letters may be part of the number.
+SURE_UNIT = re.compile(
+    rf"{CURRENCY.pattern}|°[cf]?|[kmcμ][gmls]|lbs?|oz|ft|min|(year|month|week|day|hour)s?|\w+/\w+"
 )
-MAX_VALUE_LENGTH = 400  # longer text is no number or date
+_UNIT = re.compile(r"(?<=\d)( ?(%|°[cf]?|[kmcμ]?[gmls]|lbs?|oz|ft|min)| [^\W\d_]+(/[^\W\d_]+)?)$")
+_BOUND = re.compile(r"^(?:[<>]=?|[≤≥~]) ?(?=\S)|(?<=\d) ?\+$")
+_DATE = re.compile(
+    r"(\d{1,4}|[a-z]{3,9})[-/., ]+(\d{1,2}|[a-z]{3,9})[-/., ]+(\d{1,4})(?:,?[ t](\d\d?)"
+    r"(?::(\d\d)(?::(\d\d(?:\.\d+)?))?)? ?([ap]m)? ?(?:z|utc|([+-])(\d\d):?(\d\d)?)?)?"
+)
+_YEAR_MAY_LEAD = re.compile(r"\d\d[-/]\d\d[-/]\d\d(?!\d)")
 
 
 def tidy(text: str) -> str:
     """The text as it looks, with single spaces."""
-    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
+    if not (text.isascii() and text.isprintable()):
+        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+    return " ".join(text.split())
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", tidy(text)).casefold().replace("\u2212", "-")
 
 
 def name_key(name: str) -> str:
     """The same for "Bill Length" and "bill_length"."""
-    return _folded(name.replace("_", " "))
+    return folded(name.replace("_", " "))
 
 
-def is_missing(text: str) -> bool:
-    return _folded(text) in MISSING
+def is_id_name(name: str) -> bool:
+    return bool(_ID_NAME.fullmatch(name_key(re.sub("(?<=[a-z])I", " I", name))))
 
 
-def category_key(text: str, keep_case: bool = False) -> str | None:
-    """The same for all spellings of one category, such as "1" and "1.0". None if it is missing."""
-    key = _folded(text)
-    if key in MISSING:
-        return None
-    if _PLAIN_NUMBER.fullmatch(key):
-        digits = f"{Decimal(key):f}"
-        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+def is_missing(text: str | None) -> bool:
+    return text is None or folded(text) in MISSING
+
+
+def category_key(text: str, keep_case: bool = False) -> str:
+    """The same for all spellings of one category: "1", "1.0" and "true", but not "01"."""
+    key = folded(text)
+    if whole := _WHOLE_NUMBER.fullmatch(key := BOOLEANS.get(key, key)):
+        return whole[1]
     key = tidy(text) if keep_case else key
     return key.removesuffix(".") if key[-2:-1].isalpha() else key  # ">50K." is ">50K"
 
 
-def unit_of(text: str) -> str:
-    """The "kg" of "12 kg"."""
-    found = _UNIT.search(_folded(text[:MAX_VALUE_LENGTH]))
-    return found[0].strip() if found else ""
+def exact_number(text: str) -> Decimal | None:
+    return Decimal(key) if _PLAIN_NUMBER.fullmatch(key := folded(text)) else None
 
 
-def parse_number(text: str, decimal: str, unit: str = "") -> float:
+def split_unit(text: str) -> tuple[str, str]:
+    """ "12" and "kg" from "12 kg". A currency is a unit too."""
+    text = folded(text[: MAX_VALUE_LENGTH + 1])
+    found = CURRENCY.search(text) or _UNIT.search(text)
+    if not found:
+        return text, ""
+    return (text[: found.start()].strip() + text[found.end() :].strip()), found[0].strip()
+
+
+def is_unit(text: str) -> bool:
+    """As a row of units spells one."""
+    text = folded(text)
+    return bool(re.fullmatch(r"[(\[].+[)\]]|[%gmls]", text) or SURE_UNIT.fullmatch(text))
+
+
+def without_bound(text: str) -> str:
+    """ "90" from "90+", and "5" from "<5"."""
+    return _BOUND.sub("", text.strip())
+
+
+def parse_number(text: str, decimal: str) -> float:
     """The number, with `decimal` either "point" or "comma", or NaN."""
-    text = _folded(text).removesuffix(unit).strip("$€£¥ ")
+    text = folded(text)
     if text.endswith("-") or (text.startswith("(") and text.endswith(")")):  # as accountants do
         text = "-" + text.strip("()-")
-    text = re.sub("^-[$€£¥]", "-", text)
     if len(text) > MAX_VALUE_LENGTH or not _NUMBER[decimal].fullmatch(text):
         return math.nan
     number = float(re.sub("[ '.]" if decimal == "comma" else "[ ',]", "", text).replace(",", "."))
     return number if math.isfinite(number) else math.nan
 
 
-def parse_date(text: str, order: str) -> float:
-    """Days since 1970 in UTC, with `order` either "day-first" or "month-first", or NaN."""
-    found = _DATE.fullmatch(_folded(text))
-    if not found:
-        return math.nan
-    *parts, hour, minute, second, half, sign, zone_hours, zone_minutes = found.groups()
-    if len(parts[0]) == 4 and parts[0].isdigit():
-        year, month, day = parts
-    elif parts[0].isalpha() or (
-        order == "month-first" and not parts[1].isalpha() and "." not in text[:3]
-    ):
-        month, day, year = parts
+def loose_number(text: str) -> float:
+    """In either style and any unit."""
+    number = parse_number(bare := split_unit(text)[0], "point")
+    return parse_number(bare, "comma") if math.isnan(number) else number
+
+
+def is_value(text: str) -> bool:
+    """Whether it is a number or a date in some style."""
+    return not math.isnan(loose_number(text)) or date_fields(text, "day-first") is not None
+
+
+def date_fields(text: str, order: str) -> tuple[str | None, ...] | None:
+    """The year, month and day, and then the time. `order` counts only where it could differ."""
+    if not (found := _DATE.fullmatch(text := folded(text))):
+        return None
+    first, second, third, *time = found.groups()
+    if first.isalpha():
+        fields = third, first, second
+    elif len(first) == 4 or (order == "year-first" and _YEAR_MAY_LEAD.match(text)):
+        fields = first, second, third
+    elif second.isalpha() or "." in text[:3] or order == "day-first":
+        fields = third, second, first
+    elif order == "month-first":
+        fields = third, first, second
     else:
-        day, month, year = parts
-    if len(year) not in (2, 4):
+        return None
+    return (*fields, *time) if len(fields[0]) in (2, 4) else None
+
+
+def parse_date(text: str, order: str, first_year: int = USUAL_FIRST_YEAR) -> float:
+    """Days since 1970 in UTC, or NaN. Two digits are a year in the hundred from `first_year`."""
+    if (fields := date_fields(text, order)) is None:
         return math.nan
+    year, month, day, hour, minute, second, half, sign, *zone = (part or "" for part in fields)
     try:
         date = datetime(
-            int(year) if len(year) == 4 else 1969 + (int(year) - 69) % 100,
+            int(year) if len(year) == 4 else first_year + (int(year) - first_year) % 100,
             MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month),
             int(day),
             int(hour) % 12 + 12 * (half == "pm") if half else int(hour or 0),
@@ -100,5 +150,5 @@ def parse_date(text: str, order: str) -> float:
         )
     except ValueError:
         return math.nan
-    zone = (3600 * int(zone_hours or 0) + 60 * int(zone_minutes or 0)) * (-1 if sign == "-" else 1)
-    return (date.timestamp() + float(second or 0) - zone) / 86400
+    ahead = (3600 * int(zone[0] or 0) + 60 * int(zone[1] or 0)) * (-1 if sign == "-" else 1)
+    return (date.timestamp() + float(second or 0) - ahead) / 86400

@@ -21,8 +21,8 @@ from jax_linclass.solver.curvature.groups import curvature_along
 from jax_linclass.solver.problem import Logits, Problem, Scale, Theta, dot
 
 MOST_ACTIVE = 1500  # in a block; the columns that fewest rows use are left to the diagonal
-DAMPING = 0.2  # of the diagonal, since the active set changes under a block
-MEASURE_PASSES = 60
+DAMPING = 0.01  # of the diagonal, since the active set changes under a block
+MEASURE_PASSES = 30
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,8 @@
+"""The words that settings can take. They stand apart so that the command's help loads nothing."""
+
+from typing import Literal
+
+DecimalMark = Literal["point", "comma"]
+DateOrder = Literal["day-first", "month-first", "year-first"]
+OddRows = Literal["skip", "keep"]
+ScheduleName = Literal["constant", "cosine", "linear", "exponential", "warmup-cosine"]

@@ -76,7 +76,10 @@ class Category:
 
     @property
     def labels(self) -> list[str]:
-        return [MISSING_LEVEL if text is None else text or EMPTY_LEVEL for text in self.levels]
+        missing = (
+            "(missing or rare)" if self.pooled and self.levels[self.pool] is None else MISSING_LEVEL
+        )
+        return [missing if text is None else text or EMPTY_LEVEL for text in self.levels]
 
     @property
     def terms(self) -> list[str]:

@@ -152,16 +152,21 @@ def _differ(classes: list[Counter], n_tests: int) -> bool:
 
 
 def _pooled(category: Category, rows: dict[str | None, int], fewest: int) -> Category:
-    """Rare levels make one of their own or, if that is rare too, join the commonest."""
+    """Rare levels join the missing values, or make a level, or if too rare join the commonest.
+
+    Apart, they would leave columns that are missing together differing in a few rows alone, and
+    those rows would separate the classes.
+    """
     rare, kept = ([level for level in rows if (rows[level] < fewest) == b] for b in (True, False))
     if not rare:
         return category
-    if sum(rows[level] for level in rare) >= fewest or not kept:
-        kept += [POOLED_LEVEL] * (POOLED_LEVEL not in kept)
-        return replace(category, levels=kept, pooled=rare, pool=kept.index(POOLED_LEVEL))
-    return replace(
-        category, levels=kept, pooled=rare, pool=kept.index(max(kept, key=rows.__getitem__))
-    )
+    if None in kept:
+        pool = None
+    elif sum(rows[level] for level in rare) >= fewest or not kept:
+        pool, kept = POOLED_LEVEL, [*dict.fromkeys([*kept, POOLED_LEVEL])]
+    else:
+        pool = max(kept, key=rows.__getitem__)
+    return replace(category, levels=kept, pooled=rare, pool=kept.index(pool))
 
 
 class MatrixTally:

@@ -8,12 +8,13 @@ from scipy import sparse
 
 from jax_linclass.inputs.batch import Batch, join, take
 from jax_linclass.inputs.sampling import covering_sample, restored
+from jax_linclass.inputs.sources import OwnSource
 from jax_linclass.inputs.spill import Spill
 
 MEMORY_BYTES = 2**29
 
 
-class Spool:
+class Spool(OwnSource):
     def __init__(self) -> None:
         self.n_rows, self.n_bytes, self.weight = 0, 0, 0.0
         self._held: list[Batch] = []

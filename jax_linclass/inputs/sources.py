@@ -16,6 +16,13 @@ T = TypeVar("T")
 CHUNK_BYTES = 2**26
 
 
+class OwnSource:
+    """Batches that this package made and keeps, which need no copy or checksum on each pass."""
+
+    def __iter__(self) -> Iterator[Batch]:
+        raise NotImplementedError
+
+
 def is_stream(x: object, y: object) -> bool:
     """Batches carry their own labels; a mapped array is streamed if it exceeds one chunk."""
     return y is None or (isinstance(x, np.memmap) and x.nbytes > CHUNK_BYTES)
@@ -42,6 +49,8 @@ def open_stream(x: object, y: object, sample_weight: object, offset: object) -> 
     if y is not None:
         whole = as_batch(x, y, sample_weight, offset)
         return lambda: _mapped_chunks(whole)
+    if isinstance(x, OwnSource):
+        return lambda: regrouped(iter(x))
     if hasattr(x, "shape") or not (callable(x) or isinstance(x, Iterable)):
         raise ValueError("y is missing. Pass x and y, or one source of (x, y) batches.")
     if isinstance(x, Iterator):

@@ -77,10 +77,14 @@ def _encoding(path: Path) -> str:
     with open_packed(path) as file:
         head = file.read(4 * HEAD_BYTES)
     head = head if len(head) < 4 * HEAD_BYTES else head.rpartition(b"\n")[0]
-    found = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=1).best()
-    if found is None:
+    found = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=1)
+    if not found:
         raise ValueError("it is not text in a known encoding. Name one with --encoding")
-    return found.encoding
+    # Its ranking is unsure on a few rows, but nothing else is valid UTF-8 by chance.
+    valid = (
+        any("utf_8" in match.could_be_from_charset for match in found) and b"\0" not in head[:99]
+    )
+    return "utf_8" if valid else found[0].encoding
 
 
 def _copy(lines: Iterable[str], out: TextIO, layout: Layout, form: Format, notify: Notify) -> int:

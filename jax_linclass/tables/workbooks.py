@@ -21,10 +21,13 @@ def open_workbook(
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
-        with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        with (
+            open(path, "rb") as file,
+            CalamineWorkbook.from_filelike(file) as book,
+        ):
             shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
             names = shown if form.sheet is None else [_asked_for(book.sheet_names, str(form.sheet))]
-            sheets = {name: book.get_sheet_by_name(name) for name in names}
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
     except CalamineError:
         raise ValueError("it is an archive, or a damaged or locked workbook") from None
 

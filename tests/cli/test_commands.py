@@ -2,9 +2,11 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import jax
+import pandas as pd
 import pytest
 
 from jax_linclass.bench import suite, timing
@@ -19,6 +21,7 @@ def command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(jax.config, "update", lambda *_: None)
     monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("warnings.showwarning", warnings.showwarning)
     Path("t.csv").write_text(text(), encoding="utf-8")
 
     def run(line, status=0):
@@ -41,7 +44,7 @@ def test_from_a_file_to_predictions_and_plots(command):
     assert "recall" in command("evaluate m t.csv").out
     assert "town=Zürich" in command("inspect m --plots p --image 2 3").out
     assert json.loads(command("inspect m --json").out)["terms"][:2] == ["bias", "size"]
-    assert len(list(Path("p").glob("*.png"))) == 5
+    assert len(list(Path("p").glob("*.png"))) == 6
 
 
 def test_names_stay_text_in_the_terminal(command):
@@ -65,6 +68,10 @@ def test_names_stay_text_in_the_terminal(command):
         ("train absent.csv --target kind --out m", "absent.csv: No such file"),
         ("train t.csv --target kind --out no/m", "folder does not exist"),
         ("train t.csv --target kind --out m --sgd --l1 0.1", "exact zeros"),
+        ("train t.csv --target kind --out m --checkpoint ./m", "Two outputs"),
+        ("train t.csv --target kind --out p/path.png --plots p", "Two outputs"),
+        ("train t.csv --target kind --out m --threshold 0.3", "two classes"),
+        ("train t.csv --target kind --out m --rate 1e9", "Lower --rate"),
         ("predict t.csv t.csv", "not a model file"),
         ("bench --compare t.csv t.csv", "not a whole run"),
     ],
@@ -72,6 +79,19 @@ def test_names_stay_text_in_the_terminal(command):
 def test_errors_are_one_line(line, message, command):
     (error,) = command(line, status=1).err.splitlines()
     assert message in error and Path("t.csv").read_text(encoding="utf-8") == text()
+
+
+def test_advice_and_reports_use_the_commands_own_words(command):
+    assert "--pool" in command("train t.csv --target kind --out m --l2 0 --use note", 1).err
+    Path("t.csv").write_text(text().replace(",hen", ",dog"), encoding="utf-8")
+    out = command("train t.csv --target kind --out m --class-weight balanced --threshold 0.01").out
+    assert "AUC" in out and "recall" in out
+    counts = [
+        command(f"predict m t.csv {more}").out.count("\ndog") for more in ("", "--threshold 0.9")
+    ]
+    assert counts[0] > 130 > counts[1]
+    out = command("inspect m --reference town=Zürich --top 1").out
+    assert "against town=Zürich" in out and "odds ratio" in out and "4 terms of less" in out
 
 
 def test_bench_reports_errors_and_compares_runs(command, monkeypatch):
@@ -98,6 +118,32 @@ def test_demo_as_a_process_outside_the_checkout(tmp_path):
     assert report["grad_error"] < 1e-4 and 0 < report["gap"] < 1e-3
     folder = tmp_path / "jax-linclass"
     assert folder.stat().st_mode & 0o777 == 0o700 and any(folder.iterdir())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="limits a file's size")
+@pytest.mark.parametrize("flags", [[], ["-u"]])
+def test_a_short_write_is_an_error(flags, command):
+    command("train t.csv --target kind --out m")
+    limit = "import resource as r, runpy; r.setrlimit(r.RLIMIT_FSIZE, (99_000, 99_000));"
+    code = limit + "runpy.run_module('jax_linclass', run_name='__main__')"
+    pd.concat([pd.read_csv("t.csv")] * 30).to_parquet("t.parquet")
+    with open("out.csv", "w") as out:
+        line = [sys.executable, *flags, "-c", code, "predict", "m", "t.parquet"]
+        done = subprocess.run(line, stdout=out, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 1 and done.stderr.splitlines() == ["Error: [Errno 27] File too large"]
+
+
+def test_a_damaged_cache_entry_is_replaced(tmp_path):
+    code = (
+        "import jax; from jax_linclass.cli.cache import use_compilation_cache;"
+        "use_compilation_cache(); print(jax.jit(lambda x: x + 1)(1))"
+    )
+    env = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", code], env=env, check=True)
+    (entry,) = (tmp_path / "jax-linclass").glob("*lambda*-cache")
+    entry.write_bytes(entry.read_bytes()[:40])
+    done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("2\n", "") and entry.stat().st_size > 40
 
 
 def test_a_cache_that_others_can_write_to_is_not_used(tmp_path, monkeypatch):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from jax_linclass import files
-from jax_linclass.tables.values import parse_date, parse_number
+from jax_linclass.features.reading import Reading
+from jax_linclass.tables.values import parse_date
 from tests import oracle
 from tests.files.tables import edited, rows, text
 
@@ -33,6 +34,9 @@ SAME = {
     "NA and ?": text().replace(",,Z", ",NA,Z").replace(",,G", ",?,G"),
     "day first": text(edited("seen", lambda v: f"{v[8:]}/03/2024")),
     "month first": text(edited("seen", lambda v: f"3/{int(v[8:])}/24")),
+    "spaces": text(None, " ").replace("  ", ' "" '),
+    "R's row names": text([HEADER[1:], *BODY], "\t"),
+    "currency": text(edited("size", lambda v: f"${float(v):,}")),
     "month names": text(edited("seen", lambda v: f"March {v[8:]}, 2024")),
 }
 
@@ -64,9 +68,18 @@ def test_gzip_parquet_and_no_header(clean, write, tmp_path):
         (text(edited("size", lambda v: f"1,{v[-5:-2]}")), "--decimal point"),
         (text([HEADER, ["no.", "kg", "", "day", "", "", "cat"], *BODY]), "row 1 .* units"),
         (text([HEADER, *BODY, ["Total", "9", "", "", "", "", "150"]]), "totals"),
-        (text([HEADER, *BODY[:40], ["1", "2"], *BODY[40:]]), "Line: 42"),
-        (text([HEADER[1:], *BODY]), "6 names, but its rows have 7"),
+        (text([HEADER, *BODY[:40], ["1", "2"], *BODY[40:]]), "line 42 .* 2 field"),
+        (text([HEADER[:-2] + HEADER[-1:], *BODY]), "6 names, but its rows have 7"),
         (text([["size", *HEADER[1:]], *BODY]), "several columns named 'size'"),
+        (text([HEADER, *BODY[:70], HEADER, *BODY[70:]]), "row 71 .* header again"),
+        (text(edited("size", lambda v: "$¥"[int(v[-1]) % 2] + v)), "'size' mixes .* '\\$', '¥'"),
+        (text(edited("size", lambda v: f"{v} {['kg', 'lb'][int(v[-1]) % 2]}")), "'kg', 'lb'"),
+        (text(edited("seen", lambda v: f"1{v[-1]}-03-2{v[-2]}")), "--dates year-first"),
+        (text(edited("size", lambda v: f"1.{v[-5:-2]}"), ";"), "--decimal comma"),
+        (
+            text(None, "\t").replace("\ta note about row number 9\t", '\t"a\t'),
+            "line 11.*--no-quotes",
+        ),
         (text([HEADER]), "no rows"),
         ("", "empty"),
         (text().replace("kind", "sort"), "no column 'kind'"),
@@ -108,7 +121,7 @@ def test_a_stray_word_is_announced_and_the_column_stays_numeric(write):
     ],
 )
 def test_numbers(cell, decimal, value):
-    assert parse_number(cell, decimal) == value
+    assert Reading("x", "number", decimal).parse(cell) == value
 
 
 def test_dates():

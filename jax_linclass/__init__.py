@@ -8,7 +8,7 @@ _IS_COMMAND = sys.orig_argv[1:3] == ["-m", __name__] or sys.argv[0].removesuffix
 )
 if not _IS_COMMAND:
     from jax_linclass.core.model import Params, init_params
-    from jax_linclass.core.step import Metrics, TrainState, init_state
+    from jax_linclass.core.step import Metrics, TrainState
     from jax_linclass.functions.checked import (
         check_grad,
         grad,
@@ -18,21 +18,23 @@ if not _IS_COMMAND:
         predict_proba,
     )
     from jax_linclass.inference.influence import Influence, influence
-    from jax_linclass.inference.standard_errors import standard_errors
+    from jax_linclass.inference.intervals import predict_interval
+    from jax_linclass.inference.standard_errors import covariance, standard_errors
     from jax_linclass.inference.summary import Summary, summary
     from jax_linclass.research.cross_validation import CrossValidation, cross_validate
+    from jax_linclass.research.multilabel import fit_multilabel
     from jax_linclass.research.path import path
     from jax_linclass.research.resampling import bootstrap, fit_many
     from jax_linclass.solver.fit import fit
     from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status
     from jax_linclass.training.history import History, TrainingError
-    from jax_linclass.training.step import train_step
+    from jax_linclass.training.step import init_state, train_step
     from jax_linclass.training.train import train
 
 __all__ = [
     "ConvergenceError", "CrossValidation", "Fit", "History", "Influence", "Metrics", "Params",
     "SeparationError", "Status", "Summary", "TrainState", "TrainingError", "bootstrap",
-    "check_grad", "cross_validate", "fit", "fit_many", "grad", "influence", "init_params",
-    "init_state", "logits", "loss", "path", "predict", "predict_proba", "standard_errors",
-    "summary", "train", "train_step",
+    "check_grad", "covariance", "cross_validate", "fit", "fit_many", "fit_multilabel", "grad",
+    "influence", "init_params", "init_state", "logits", "loss", "path", "predict",
+    "predict_interval", "predict_proba", "standard_errors", "summary", "train", "train_step",
 ]  # fmt: skip

@@ -15,10 +15,12 @@ def examples(page):
 
 
 @pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
-def test_a_lesson_holds_its_claims_and_draws_its_figure(lesson, tmp_path, monkeypatch):
+def test_a_lesson_holds_its_claims_and_draws_its_figure_and_its_answers_are_right(
+    lesson, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     with np.printoptions():  # a lesson may change them
-        runpy.run_path(str(lesson))
+        runpy.run_path(str(lesson.parent / "solutions" / lesson.name))  # which runs the lesson
     assert (tmp_path / f"{lesson.stem}.png").stat().st_size > 10_000
 
 

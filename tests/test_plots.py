@@ -48,3 +48,16 @@ def test_curves_show_the_right_numbers():
     p = np.repeat([[0.8, 0.2], [0.1, 0.9]], 4, axis=0)
     curve = plots.calibration(p, [0, 0, 0, 1, 1, 1, 1, 1], bins=2).axes[0].lines[1]
     oracle.assert_close(curve.get_xydata(), np.array([[0.2, 0.25], [0.9, 1]]))
+
+
+def test_several_runs_and_a_trail_on_the_surface():
+    x, y = oracle.draw(d=1)
+    optimum = lc.fit(x, y, 0.1)
+    trail = lc.Params(np.array([[[-2.0]], [[0.0]], [[3.0]]]), np.array([[1.0], [-2.0], [0.5]]))
+    axes = plots.trajectory({NAMES[1]: trail}, x, y, 0.1, optimum.params).axes[0]
+    oracle.assert_close(axes.lines[0].get_xydata(), np.c_[trail.w[:, 0], trail.b])
+    assert axes.collections[0].levels[0] == pytest.approx(optimum.objective, abs=2e-3)
+    seeds = lc.History(np.array([[3.0, 2.0], [4.0, 1.5]]), None, np.array([[5, 10]] * 2), None)
+    axes = plots.history(dict.fromkeys(NAMES[:2], seeds), optimum=1).axes[0]
+    assert [line.get_ydata().tolist() for line in axes.lines] == [[2, 1], [3, 0.5]] * 2
+    assert [text.get_text() for text in axes.get_legend().texts] == ["\\$\\broken{\\$", "_hidden"]

@@ -74,3 +74,13 @@ right.set(aspect="equal", ylim=(0.5, 2.9))
 right.legend(loc="lower right", fontsize=8)
 figure.colorbar(shade, label="p", shrink=0.7)
 figure.savefig("01_sigmoid.png")
+
+# %% [markdown]
+# ## Exercises
+#
+# 1. How long must the petal of a flower 1.6 cm wide be for virginica to have a probability of 0.9?
+#    Solve for it by hand, and check with `lc.predict_proba`.
+# 2. Multiply `w` and `b` by 10. What happens to the decisions, and to the loss? Check with
+#    `lc.predict` and `lc.loss`.
+#
+# The answers are in `solutions/01_sigmoid.py`.

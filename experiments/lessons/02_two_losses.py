@@ -90,3 +90,13 @@ for place, kind in enumerate(KINDS, 1):
     flat.plot(*trails[kind][-1], "*", color="red", markersize=12, label="the end")
     flat.legend(loc="lower left", facecolor="lightgrey")
 figure.savefig("02_two_losses.png")
+
+# %% [markdown]
+# ## Exercises
+#
+# 1. The focal loss of a row is `-(1 - q)^2 log q`, where `q` is the probability of its own class.
+#    Write its mean as `focal(params, x, y)`, and see from `jax.hessian` whether it is convex here.
+# 2. Train on it from the sure and wrong start, with `lc.train(..., loss_fn=focal)`. Does it stall
+#    as squared error did?
+#
+# The answers are in `solutions/02_two_losses.py`.

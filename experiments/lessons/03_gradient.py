@@ -106,3 +106,13 @@ right.axvline(1e-3, color="red", linestyle=":", label="train stops here")
 right.set(xlabel="relative error against jax.grad", xlim=(1e-17, 10), title="check_grad")
 right.legend(loc="lower left", bbox_to_anchor=(0.3, 0.08))
 figure.savefig("03_gradient.png")
+
+# %% [markdown]
+# ## Exercises
+#
+# 1. Label smoothing trains on `0.9 y + 0.05` in place of `y`. Write that loss with `lc.loss`, and
+#    its gradient by hand. `lc.check_grad(params, x, y, your_gradient, your_loss)` must be tiny.
+# 2. Do the same for the focal loss, `-(1 - q)^2 log q`, where `q` is the probability of the row's
+#    own class. Then train with `lc.train(..., grad_fn=..., loss_fn=...)`, which checks it too.
+#
+# The answers are in `solutions/03_gradient.py`.

@@ -78,3 +78,13 @@ assert accuracy > 0.95
 figure = plots.weights(params.w, class_names=range(10))
 figure.savefig("04_softmax.png")
 figure
+
+# %% [markdown]
+# ## Exercises
+#
+# 1. Take the first class's column from every column of `w`, and its bias from every bias. Which
+#    probabilities change? Check with `lc.predict_proba`.
+# 2. `lc.fit_multilabel` fits each digit against the rest. Do those ten probabilities add up to 1?
+#    Is the likeliest digit right as often as under softmax?
+#
+# The answers are in `solutions/04_softmax.py`.

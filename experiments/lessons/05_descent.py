@@ -43,14 +43,10 @@ EPOCHS = 60
 def run(rate, batch_size):
     """The excess after each epoch."""
     sgd = optax.sgd(rate)
-    options = {"optimizer": sgd, "batch_size": batch_size, "l2": L2, "verify": False}
-
-    def epoch(state, _):
-        state, _ = lc.train(jax.random.key(0), state, x, y, epochs=1, **options)
-        return state, state.params
-
-    trail = jax.lax.scan(epoch, lc.init_state(lc.init_params(30, 2), sgd), length=EPOCHS)[1]
-    return np.array([excess(lc.Params(w, b)) for w, b in zip(*jax.device_get(trail))])
+    options = {"optimizer": sgd, "batch_size": batch_size, "l2": L2, "epochs": EPOCHS}
+    start = lc.init_state(lc.init_params(30, 2), sgd)
+    _, history = lc.train(jax.random.key(0), start, x, y, monitor=lambda params: params, **options)
+    return np.array([excess(lc.Params(w, b)) for w, b in zip(*jax.device_get(history.monitored))])
 
 
 # %% [markdown]
@@ -105,3 +101,13 @@ for axes, title, trails in zip(panels, titles, (by_rate, by_batch, by_schedule))
     axes.legend()
 panels[0].set_ylabel("objective - optimum")
 figure.savefig("05_descent.png")
+
+# %% [markdown]
+# ## Exercises
+#
+# 1. Add momentum to the slow run: `optax.sgd(0.03, momentum=0.9)`. Which plain rate does it end
+#    near? Follow it with `monitor=lambda params: lc.loss(params, x, y, l2=L2)`.
+# 2. Train with no penalty on the first 100 rows, with the others as `validation` and a `patience`
+#    of 5. Does it use all its epochs?
+#
+# The answers are in `solutions/05_descent.py`.

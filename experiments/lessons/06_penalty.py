@@ -90,3 +90,12 @@ right.semilogx(np.arange(1, 10_001), penalised, label="l2 = 0.01")
 right.set(xlabel="step", ylabel="w", title="Descent on separable rows")
 right.legend()
 figure.savefig("06_penalty.png")
+
+# %% [markdown]
+# ## Exercises
+#
+# 1. An L1 penalty, `l1 * sum(|w|)`, sets weights to exactly zero. Choose it with
+#    `lc.cross_validate(..., l1="auto")`. Does it beat L2 on the unseen rows here, and why?
+# 2. Pass `one_standard_error=True`. Are more weights left, or fewer?
+#
+# The answers are in `solutions/06_penalty.py`.

@@ -126,3 +126,13 @@ right.plot(np.exp(trail), [held_out(point)[0] for point in trail], "o", label="d
 right.set(xlabel="l2", ylabel="held-out loss", title="A derivative through fit")
 right.legend()
 figure.savefig("07_functional_style.png")
+
+# %% [markdown]
+# ## Exercises
+#
+# 1. Train with eight keys in one `jax.vmap`. Check one of the runs against a plain call, and pass
+#    all eight models to `lc.predict` at once.
+# 2. Take `jax.grad` of the held-out loss in `fit`'s `sample_weight`. Drop the ten rows that it says
+#    do most harm. Does the held-out loss fall?
+#
+# The answers are in `solutions/07_functional_style.py`.

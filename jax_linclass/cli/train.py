@@ -80,7 +80,9 @@ def train_command(
     columns = _split(use), _split(drop), _split(categories)
     more: Any = _split(numbers), pool, class_weight, threshold
     settings = files.Settings(*columns, weight, keep_case, l2, l1, cv, descent, seed, form, *more)
-    pictures = output.plot_paths(plots, "history", "boundary", "confusion", "calibration", "path")
+    pictures = output.plot_paths(
+        plots, "history", "boundary", "confusion", "calibration", "path", "cross-validation"
+    )
     saved = [descent.checkpoint_of(stage) for stage in ("held-out", "final") if descent]
     output.check_outputs([out, *pictures.values(), *saved], [data])
 
@@ -208,6 +210,10 @@ def _plot(
     if descent and trained.history:
         output.save_plot(
             plots.history(trained.history, descent.rates(model.n_rows)), paths["history"]
+        )
+    if trained.cross_validation:
+        output.save_plot(
+            plots.cross_validation(trained.cross_validation), paths["cross-validation"]
         )
     if held:
         output.plot_scores(held, "held-out rows", paths)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-HOST_TYPES = (np.ndarray, np.generic, float, int)
+HOST_TYPES = (np.ndarray, np.generic, float, int, np.lib.mixins.NDArrayOperatorsMixin)
 
 
 def namespace(values: object) -> ModuleType:

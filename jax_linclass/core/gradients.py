@@ -72,8 +72,8 @@ def check_grad(
 ) -> Scalar:
     """The relative error, (), of `grad_fn(params, x, y)` against `jax.grad` of `loss`.
 
-    A right gradient gives rounding error, even at the optimum. Above 1e-3 it is wrong. Any keywords
-    of `loss` that are given go to both.
+    A right gradient gives rounding error, even at the optimum. Above 1e-3 it is wrong. `loss_fn` is
+    a loss of your own. Any keywords of `loss` that are given go to both functions.
 
     >>> zero, x, y = Params(w=[[0.0]], b=[0.0]), [[3.0], [1.0]], [1, 1]
     >>> print(lc.check_grad(zero, x, y) < 1e-12)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jax_linclass.core.arrays import softmax
 from jax_linclass.core.losses import class_logits, decision, n_logits
@@ -23,35 +23,42 @@ def init_params(n_features: int, n_classes: int, dtype: DTypeLike | None = None)
     >>> init_params(4, 3).w.shape, init_params(4, 2).w.shape
     ((4, 3), (4, 1))
     """
+    if not all(hasattr(count, "__index__") for count in (n_features, n_classes)):
+        raise ValueError("Pass two counts, as in init_params(x.shape[1], y.max() + 1).")
     if n_classes < 2:
         raise ValueError(f"n_classes is {n_classes}, but a classifier needs at least 2 classes.")
     k = n_logits(n_classes)
     return Params(w=jnp.zeros((n_features, k), dtype), b=jnp.zeros(k, dtype))
 
 
-def logits(params: Params, x: Float[Array, "*n d"]) -> Float[Array, "*n k"]:
-    """z, (n, k), from x (n, d). Here and below, one row (d,) may stand for x.
+def logits(params: Params, x: Float[Array, "*n d"], offset: ArrayLike = 0) -> Float[Array, "*n k"]:
+    """z, (n, k), from x (n, d) and any `offset` (n,) or (n, k).
+
+    Here and below, one row (d,) may stand for x. Leading axes of `params`, as from `path`, lead the
+    result too.
 
     >>> lc.logits(Params(w=[[2.0]], b=[-1.0]), [[0.5], [2.0]])
     array([[0.],
            [3.]])
     """
-    return x @ params.w + params.b
+    return x @ params.w + (params.b + offset)
 
 
-def predict_proba(params: Params, x: Float[Array, "*n d"]) -> Float[Array, "*n K"]:
+def predict_proba(
+    params: Params, x: Float[Array, "*n d"], offset: ArrayLike = 0
+) -> Float[Array, "*n K"]:
     """The probability of each class, (n, K), from x (n, d).
 
     >>> lc.predict_proba(Params(w=[[2.0]], b=[-1.0]), [[0.5]])
     array([[0.5, 0.5]])
     """
-    return softmax(class_logits(logits(params, x).T)).T
+    return softmax(class_logits(logits(params, x, offset).T)).T
 
 
-def predict(params: Params, x: Float[Array, "*n d"]) -> Int[Array, "*n"]:
+def predict(params: Params, x: Float[Array, "*n d"], offset: ArrayLike = 0) -> Int[Array, "*n"]:
     """The likeliest class, (n,), from x (n, d). A tie goes to class 1 of two, or else the first.
 
     >>> lc.predict(Params(w=[[2.0]], b=[-1.0]), [[0.0], [0.5]])
     array([0, 1])
     """
-    return decision(logits(params, x).T)
+    return decision(logits(params, x, offset).T).T

@@ -51,6 +51,9 @@ def train_step(
         optimizer: any optax transformation. Make it once: each new one compiles anew.
         verify: whether to report the gradient's error against `jax.grad`.
         grad_fn: a gradient of your own. It gets params, x, y and any keywords of `loss` given here.
+        loss_fn: a loss of your own, which gets the same. With no `grad_fn`, its gradient is
+            `jax.grad`'s, and there is nothing to verify.
+        bias: whether to train `b`, or else hold it at zero.
         precision: of matrix products on an accelerator: "highest", "tensorfloat32" or "bfloat16".
 
     >>> import optax

@@ -50,6 +50,7 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
 
     coef_: Matrix
     intercept_: Matrix
+    _result: Fit | None
 
     def decision_function(self, X: Features) -> np.ndarray:
         """The logits: (n,) for two classes, and otherwise (n, K)."""
@@ -117,6 +118,7 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
             checks.check_weights(checks.as_batch(x, codes, sample_weight).sample_weight)
             checks.check_some_weight(sample_weight.sum())
         weight = np.ones(len(y)) if sample_weight is None else sample_weight
+        self._class_weights, self._result = np.ones(len(self.classes_)), None
         if self.class_weight is not None:
             # scikit-learn would look a label such as "1" up as the number 1, so it gets indices.
             indices, chosen = np.arange(len(self.classes_)), self.class_weight
@@ -131,7 +133,8 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
                 by_class = compute_class_weight(
                     chosen, classes=indices, y=codes, sample_weight=weight
                 )
-            weight = weight * np.where(weight > 0, by_class[codes], 0)
+            self._class_weights = np.nan_to_num(by_class, posinf=0)
+            weight = weight * self._class_weights[codes]
         # scikit-learn's default limits would stop short of the optimum, so they stand for ours.
         tol = float(np.clip(self.tol * 1e-3, 1e-12, DEFAULT_TOL))
         max_iter = self.max_iter if self.max_iter < 100 else max(self.max_iter, DEFAULT_MAX_ITER)
@@ -165,6 +168,21 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
             error.columns = [names[column] for column in error.columns]
             raise
         return outcome
+
+    def _as_fitted(self, batch: Batch) -> tuple[Fit, Batch]:
+        """For `summary` and the rest of inference."""
+        check_is_fitted(self, "coef_")
+        if self._result is None:
+            raise ValueError("With refit=False the model is an average, not an optimum. Refit it.")
+        x = validate_data(self, batch.x, accept_sparse="csr", dtype=FLOATS, reset=False)
+        labels = np.ravel(batch.y)
+        if not np.isin(labels, self.classes_).all():
+            raise ValueError(f"y must hold the labels that were fitted: {self.classes_.tolist()}.")
+        rows = checks.as_batch(x, np.searchsorted(self.classes_, labels), *batch[2:])
+        weight = self._class_weights[rows.y] * (
+            1 if rows.sample_weight is None else rows.sample_weight
+        )
+        return self._result, rows._replace(sample_weight=weight)
 
     def _keep(self, params: Params) -> Self:
         self.coef_, self.intercept_ = np.ascontiguousarray(params.w.T), np.array(params.b)

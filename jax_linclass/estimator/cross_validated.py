@@ -101,7 +101,8 @@ class LogisticRegressionCV(LinearClassifier):
         if self.refit:
             ratio, c = np.unravel_index(ranks.sum(axis=0).argmax(), scores.shape[1:])
             start = warm._replace(params=self._unpack(_average(coefs[:, ratio, c])))
-            self._keep(self._solve(training, self.Cs_[c], ratios[ratio], start).fit.params)
+            self._result = self._solve(training, self.Cs_[c], ratios[ratio], start).fit
+            self._keep(self._result.params)
         else:
             best = ranks.reshape(len(scores), -1).argmax(axis=1)
             ratio, c = np.unravel_index(best, scores.shape[1:])

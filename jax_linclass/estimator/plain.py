@@ -97,7 +97,7 @@ class LogisticRegression(LinearClassifier):
             except _Stopped as stopped:
                 result = stopped.args[0]
         self.n_iter_ = np.array([max(result.n_iter, min(self.max_iter, 1))], np.int32)
-        self._keep(result.params)
+        self._keep(result.params)._result = result
         context.call_on_fit_task_end(**shown, reconstruction_attributes={})
         return self
 

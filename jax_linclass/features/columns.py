@@ -54,13 +54,13 @@ def learn_columns(
 def match_columns(table: Table, columns: list[Column], form: Format) -> list[Column]:
     """A trained model's columns, once it is sure that this table writes the same things."""
     readings = {place: reading for place, reading in columns if reading}
-    other = [place for place, reading in readings.items() if table.storage[place] != reading.kind]
-    dated = {place for place, reading in readings.items() if reading.kind == "date"}
-    samples = _samples(table, other, np.ones(table.n_rows, bool), whole=dated)
+    # These may hold bare numbers that mean something else.
+    wary = {place for place, r in readings.items() if r.unit == "%" or r.kind == "date"}
+    other = [p for p, r in readings.items() if table.storage[p] != r.kind or r.unit == "%"]
+    samples = _samples(table, other, np.ones(table.n_rows, bool), whole=wary)
     for place, sample in samples.items():
-        _check_contents(
-            readings[place], present(sample), table.storage[place] in ("number", "date")
-        )
+        typed = table.storage[place] in ("number", "date")
+        _check_contents(readings[place], present(sample), typed)
     readings = _settled(table, readings, samples, form, trained=True)
     return [Column(place, readings.get(place)) for place, _ in columns]
 
@@ -68,6 +68,7 @@ def match_columns(table: Table, columns: list[Column], form: Format) -> list[Col
 def _check_contents(reading: Reading, sample: Counter, typed: bool) -> None:
     name, new = reading.name, [text for text in sample if text not in reading.strays]
     unread = [text for text in new if not reading.readings(text)]
+    reading.check_percentages(new)
     if reading.kind == "number":
         numbers = (text for text in new if not np.isnan(values.loose_number(text)))
         units = {values.split_unit(text)[1] for text in numbers} - {""}
@@ -153,9 +154,16 @@ def _read(
         unread = present(texts.counts(np.isnan(numbers)))
     elif (infinite := np.isinf(numbers)).any():
         numbers, unread = np.where(infinite, np.nan, numbers), Counter(infinity=int(infinite.sum()))
-    if strays is not None and unread and len(strays[reading.name]) < MOST_STRAYS:
-        strays[reading.name].update(unread)
+    if strays is not None:
+        count_strays(strays, reading.name, unread)
     return numbers
+
+
+def count_strays(strays: Strays, name: str, counts: dict) -> None:
+    """Past a limit, new spellings are counted as one."""
+    for text, count in counts.items():
+        known = strays[name]
+        known[text if text in known or len(known) < MOST_STRAYS else "..."] += count
 
 
 def _parse(reading: Reading, text: str | None, numeric: bool) -> float:
@@ -166,8 +174,7 @@ def _parse(reading: Reading, text: str | None, numeric: bool) -> float:
 
 def report(strays: Strays, notify: Notify) -> None:
     for name, counts in strays.items():
-        some = "At least " * (len(counts) >= MOST_STRAYS)
         notify(
-            f"{name}: {some}{counts.total():,} value(s) cannot be read and count as missing: "
+            f"{name}: {counts.total():,} value(s) cannot be read and count as missing: "
             f"{listed(counts, 3)}."
         )

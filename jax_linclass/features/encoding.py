@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import sparse
 
-from jax_linclass.features.columns import Values
+from jax_linclass.features.columns import Strays, Values, count_strays
 from jax_linclass.features.reading import Reading
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.tables.cells import Texts
@@ -45,7 +45,7 @@ class Number:
         kept = [self.spread > 0, self.flagged]
         return np.array([self.mean, 0])[kept], np.array([self.spread, 1])[kept]
 
-    def encode(self, values: np.ndarray, unseen: Counter) -> np.ndarray:
+    def encode(self, values: np.ndarray, unseen: Strays) -> np.ndarray:
         missing = np.isnan(values)
         parts = [np.where(missing, 0, (values - self.mean) / self.spread)] if self.spread else []
         return np.array(parts + [missing] * self.flagged, np.float64).T
@@ -109,9 +109,10 @@ class Category:
     def codes(self, texts: Texts) -> np.ndarray:
         return texts.map(lambda text: self.code(text, texts.numeric), int)
 
-    def encode(self, texts: Texts, unseen: Counter) -> sparse.csr_array:
+    def encode(self, texts: Texts, unseen: Strays) -> sparse.csr_array:
         codes = self.codes(texts)
-        unseen[self.name] += int((codes == UNSEEN).sum())
+        counts = texts.counts(codes == UNSEEN).items()
+        count_strays(unseen, self.name, {text or MISSING_LEVEL: count for text, count in counts})
         kept = codes >= self.reference
         parts = np.ones(kept.sum()), codes[kept] - self.reference, np.r_[0, np.cumsum(kept)]
         return sparse.csr_array(parts, shape=(len(codes), self.width))
@@ -158,13 +159,13 @@ class Indexed:
     def units(self) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(self.width), self.scale
 
-    def encode(self, x: sparse.csr_array, unseen: Counter) -> sparse.csr_array:
+    def encode(self, x: sparse.csr_array, unseen: Strays) -> sparse.csr_array:
         entries = x.tocoo()
         if (entries.col < self.base).any():
             raise ValueError("The file has the index 0, but the model's indices start at 1.")
         places = np.searchsorted(self.indices, entries.col).clip(max=self.width - 1)
         known = self.indices[places] == entries.col
-        unseen[self.name] += int((~known).sum())
+        count_strays(unseen, self.name, Counter(map(str, entries.col[~known].tolist())))
         rows, places = entries.row[known], places[known]
         values = entries.data[known] / self.scale[places]
         return sparse.csr_array((values, (rows, places)), shape=(x.shape[0], self.width))
@@ -184,7 +185,7 @@ def dense_width(features: Sequence[Feature]) -> int:
     return 0 if indexed or width > 200 + 4 * len(features) else width
 
 
-def encode(features: Sequence[Feature], values: list[Values], unseen: Counter) -> Matrix:
+def encode(features: Sequence[Feature], values: list[Values], unseen: Strays) -> Matrix:
     """Some rows as x (n, d). Values that training never saw are counted in `unseen`."""
     parts: list[Matrix] = [feature.encode(part, unseen) for feature, part in zip(features, values)]
     if not (width := dense_width(features)):

@@ -30,6 +30,7 @@ def decide_kind(name: str, sample: Counter, typed: bool, forced: bool) -> Readin
             f"Column {name!r} mixes the units or currencies {listed(clash)}. Convert it to one, "
             "or name it in --drop or --categories."
         )
+    number.check_percentages(sample)
     if forced:
         return number
     read = {t for t in sample if values.folded(t) not in values.BOOLEANS and number.readings(t)}

@@ -1,6 +1,7 @@
 """How a cell becomes a number. A model stores this, and applies it to each cell on its own."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import get_args
 
@@ -45,7 +46,15 @@ class Reading:
 
     def accepts(self, unit: str) -> bool:
         """A file may spell out a unit that the training file did not."""
-        return unit in ("", self.unit) or (not self.unit and bool(values.SURE_UNIT.fullmatch(unit)))
+        own = values.singular(self.unit)
+        return unit in ("", own) or (not self.unit and bool(values.SURE_UNIT.fullmatch(unit)))
+
+    def check_percentages(self, texts: Iterable[str]) -> None:
+        if self.unit == "%" and (share := next(filter(values.may_be_a_share, texts), None)):
+            raise ValueError(
+                f"Column {self.name!r} is in percent, so {share!r} may be a share or a percentage. "
+                "Write it with its % sign, as saving a workbook as CSV does."
+            )
 
     def is_plain(self, text: str) -> bool:
         """ "7.500" is seven and a half until something shows otherwise."""

@@ -51,7 +51,7 @@ class Selection:
         for rows, values in batches(self.table, columns, encoding.dense_width(self.features)):
             if len(here := np.flatnonzero(kept[rows])):
                 x = encoding.encode(
-                    self.features, [_taken(part, here) for part in values], Counter()
+                    self.features, [_taken(part, here) for part in values], defaultdict(Counter)
                 )
                 yield Batch(x, y[rows][here], weight[rows][here])
 

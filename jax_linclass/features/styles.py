@@ -22,7 +22,7 @@ def settle(
 ) -> list[Reading]:
     """With the styles to read this file in. A cell is never read otherwise than it would be on its
     own in a `trained` column: if its neighbours suggest that, the user is asked."""
-    found = [_evidence(reading, sample) for reading, sample in zip(readings, samples)]
+    found = [_evidence(reading, sample, form) for reading, sample in zip(readings, samples)]
     shown: dict[str, set] = {kind: set() for kind in STYLES}
     surprises: dict[str, set] = {kind: set() for kind in STYLES}
     for reading, (fitting, _, _) in zip(readings, found):
@@ -51,9 +51,14 @@ def settle(
     return [replace(r, style=style(r, evidence)) for r, evidence in zip(readings, found)]
 
 
-def _evidence(reading: Reading, sample: Counter) -> _Evidence:
+def _evidence(reading: Reading, sample: Counter, form: Format) -> _Evidence:
     cells = {text: found for text in sample if (found := reading.readings(text))}
     fitting = set(STYLES[reading.kind]).intersection(*cells.values())
+    dotted = all(
+        "." in text.strip()[:3] for text, found in cells.items() if len({*found.values()}) > 1
+    )
+    if "day-first" in fitting and dotted and not form.dates and any("." in t[:3] for t in cells):
+        fitting = {"day-first"}  # as nearly all who write dots mean it
     if "year-first" in fitting and len(fitting) > 1:
         fitting = _by_their_days(fitting, [*cells])
 

@@ -3,7 +3,7 @@
 import json
 import os
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, fields
 
 import numpy as np
@@ -177,7 +177,7 @@ def _is_sound(model: Model) -> bool:
         texts.append(feature.name)
         numbers += [*feature.units(), 1 / feature.units()[1]]
         if isinstance(feature, Category):
-            feature.encode(Texts(np.arange(2), ["1", None]), Counter())
+            feature.encode(Texts(np.arange(2), ["1", None]), defaultdict(Counter))
         elif isinstance(feature, Indexed):
             numbers += [feature.base, feature.indices + feature.scale]
         elif feature.reading.style not in (None, *STYLES[feature.reading.kind]):

@@ -20,7 +20,7 @@ from jax_linclass.tables.cells import Texts
 from jax_linclass.tables.format import Format, Notify, ignore
 from jax_linclass.tables.opening import Data, open_table
 from jax_linclass.tables.table import Table, listed
-from jax_linclass.tables.values import parse_number
+from jax_linclass.tables.values import parse_number, tidy
 
 
 def predict(
@@ -65,7 +65,13 @@ def encoded_rows(
     wanted = [model.target.name, *(feature.name for feature in model.features)]
     if not model.named and form.header is None:
         form = replace(form, header=False)
-    with open_table(data, wanted, form, notify) as table:
+    known = {
+        tidy(text)
+        for f in features
+        for text in (f.reading.strays if f.reading else getattr(f, "levels", ()))
+        if text
+    }
+    with open_table(data, wanted, form, notify, known) as table:
         table = _with_model_names(table, model, target)
         found = [(table.find(feature.name), feature) for feature in features]
         if missing := [feature.name for place, feature in found if place is None]:
@@ -80,13 +86,16 @@ def encoded_rows(
         columns = match_columns(table, columns, form)
 
         def rows() -> Iterator[tuple[Matrix, Texts]]:
-            unseen: Counter = Counter()
+            unseen: Strays = defaultdict(Counter)
             strays: Strays = defaultdict(Counter)
             width = max(encoding.dense_width(model.features), 4 * len(model.classes))
             for _, values in batches(table, columns, width, strays):
                 yield encoding.encode(model.features, values, unseen), values[-1]
-            for name, count in (+unseen).items():
-                notify(f"{name}: {count:,} unseen value(s), not met in training, have no effect.")
+            for name, counts in unseen.items():
+                notify(
+                    f"{name}: {counts.total():,} unseen value(s), not met in training, have no "
+                    f"effect: {listed(counts, 3)}."
+                )
             report(strays, notify)
 
         yield rows()

@@ -22,9 +22,9 @@ from jax_linclass.functions import guarded
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers
 from jax_linclass.inputs.frames import column_names
+from jax_linclass.inputs.hints import public
 from jax_linclass.rows.sparse import from_csr, from_traced_bcoo
 from jax_linclass.runtime.arrays import on_host
-from jax_linclass.runtime.explicit import on_any_mesh
 from jax_linclass.runtime.tracing import has_tracer, is_traced, to_host, widest_float
 
 T = TypeVar("T")
@@ -40,19 +40,32 @@ def shown_as(formula: Callable, wrapper: F) -> F:
     return public  # type: ignore[return-value]
 
 
-def _on_rows(formula: Callable[[Params, Matrix], Array]) -> Callable[[Params, Features], Array]:
+def _on_rows(formula: Callable[..., Array]) -> Callable[..., Array]:
     compiled = jax.jit(partial(guarded.on_rows, formula))
 
-    def checked(params: Params, x: Features) -> Array:
+    def checked(params: Params, x: Features, offset: Numbers | None = None) -> Array:
+        params = checks.as_params(params, many=True)
         names, matrix = column_names(x), checks.as_matrix(x)
         if matrix.ndim not in (1, 2):
             raise ValueError(f"x must have shape (rows, features), not {matrix.shape}.")
-        params = checks.as_params(params, matrix.shape[-1])
-        if (on_host(matrix) or sparse.issparse(matrix)) and all(map(on_host, params)):
-            return _at_once(formula, params, matrix, names)
-        return _run(compiled, params, Batch(matrix, None), names, {})
+        checks.as_params(params, matrix.shape[-1], many=True)
+        offset = _as_offset(offset, (*matrix.shape[:-1], params.b.shape[-1]))
+        batch = Batch(matrix, None, None, offset)
+        if all(on_host(a) or sparse.issparse(a) or a is None for a in (*params, *batch)):
+            return _at_once(formula, params, batch, names)
+        return _run(compiled, params, batch, names, given(offset=offset))
 
-    return shown_as(formula, on_any_mesh(checked))
+    return shown_as(formula, public(checked))
+
+
+def _as_offset(offset: Numbers | None, shape: tuple[int, ...]) -> Matrix:
+    if offset is None:
+        return None
+    values = checks.as_numbers("offset", offset)
+    if values.shape != shape and (*values.shape, 1) != shape:
+        raise ValueError(f"offset needs the shape of the logits, {shape}, not {values.shape}.")
+    checks.check_finite("offset", values.reshape(-1, shape[-1]))
+    return values.reshape(shape)
 
 
 def _on_batch(formula: Callable[..., T], compiled: Callable[..., T]) -> Callable[..., T]:
@@ -69,7 +82,7 @@ def _on_batch(formula: Callable[..., T], compiled: Callable[..., T]) -> Callable
         options = given(l2=l2, sample_weight=sample_weight, kind=kind, total_weight=total_weight)
         return _run_on_batch(compiled, params, x, y, options)
 
-    return shown_as(formula, on_any_mesh(checked))
+    return shown_as(formula, public(checked))
 
 
 logits, predict = _on_rows(model.logits), _on_rows(model.predict)
@@ -78,12 +91,13 @@ loss, grad = _on_batch(gradients.loss, guarded.loss), _on_batch(gradients.grad, 
 
 
 @partial(shown_as, gradients.check_grad)
-@on_any_mesh
+@public
 def check_grad(
     params: Params,
     x: Features,
     y: Numbers,
     grad_fn: Callable[..., Params] = grad,
+    loss_fn: Callable[..., Scalar] = loss,
     *,
     l2: Numbers | None = None,
     sample_weight: Numbers | None = None,
@@ -92,9 +106,8 @@ def check_grad(
 ) -> Scalar:
     def check(params: Params, x: Matrix, y: Array, **options: object) -> Scalar:
         with jax.default_matmul_precision("highest"):
-            return gradients.check_grad(
-                params, x, y, *guarded.with_options(unchecked(grad_fn), options)
-            )
+            functions = guarded.with_options(unchecked(grad_fn), unchecked(loss_fn), options)
+            return gradients.check_grad(params, x, y, *functions)
 
     options = given(l2=l2, sample_weight=sample_weight, kind=kind, total_weight=total_weight)
     return _run_on_batch(check, params, x, y, options)
@@ -104,9 +117,9 @@ def given(**options: object) -> dict:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def unchecked(grad_fn: Callable[..., Params]) -> Callable[..., Params]:
+def unchecked(fn: T) -> T:
     """For rows that have been checked already."""
-    return guarded.grad_in_step if grad_fn is grad else grad_fn
+    return guarded.grad_in_step if fn is grad else guarded.loss if fn is loss else fn  # type: ignore
 
 
 def check_options(options: dict, n_features: int) -> None:
@@ -145,28 +158,30 @@ def find_cause(params: Params, batch: Batch, names: list[str] | None) -> None:
         )
 
 
-def _at_once(formula: Callable, params: Params, x: Matrix, names: list[str] | None) -> Matrix:
-    dtype = np.promote_types(checks.float_dtype(x), checks.float_dtype(params.w))
+def _at_once(formula: Callable, params: Params, batch: Batch, names: list[str] | None) -> Matrix:
+    dtype = np.promote_types(checks.float_dtype(batch.x), checks.float_dtype(params.w))
     with np.errstate(all="ignore"):
-        w, b, rows = (part.astype(dtype, copy=False) for part in (*params, x))
-        result = guarded.on_rows(formula, Params(w, b), rows)
-    _check_sound(result, params, Batch(x, None), names, dtype)
+        parts: tuple = *params, batch.x, np.zeros(()) if batch.offset is None else batch.offset
+        w, b, x, offset = (part.astype(dtype, copy=False) for part in parts)
+        result = guarded.on_rows(formula, Params(w, b), x, offset)
+    _check_sound(result, params, batch, names, dtype)
     return np.asarray(result, order="C")
 
 
 def _run_on_batch(fn: Callable[..., T], params: Params, x: Matrix, y: Matrix, options: dict) -> T:
+    params = checks.as_params(params)
     names, x, weight = column_names(x), checks.as_matrix(x), options.get("sample_weight")
     if x.ndim == 1 and len(x) == len(params[0]):
         x, y = x[None], checks.as_numbers("y", y)[None]
         weight = None if weight is None else checks.as_numbers("sample_weight", weight)[None]
     check_options(options, x.shape[-1] if x.ndim else 0)
-    return _run(fn, params, checks.as_batch(x, y, weight), names, options)
+    batch = checks.as_batch(x, y, weight)
+    return _run(fn, checks.as_params(params, x.shape[1]), batch, names, options)
 
 
 def _run(
     fn: Callable[..., T], params: Params, batch: Batch, names: list[str] | None, options: dict
 ) -> T:
-    params = checks.as_params(params, batch.x.shape[-1])
     dtype = np.promote_types(checks.float_dtype(batch.x), checks.float_dtype(params.w))
     if is_traced(params, batch, options):
         dtype = min(dtype, widest_float())
@@ -179,8 +194,8 @@ def _run(
         labels = () if batch.y is None else (as_labels(batch.y),)
         if "sample_weight" in options:
             options["sample_weight"] = as_operand(batch.sample_weight, dtype)
-        if "l2" in options:
-            options["l2"] = as_operand(checks.as_numbers("l2", options["l2"]), dtype)
+        for name in {"l2", "offset"} & {*options}:
+            options[name] = as_operand(checks.as_numbers(name, options[name]), dtype)
         operands = Params(*(as_operand(part, dtype) for part in params)), as_operand(batch.x, dtype)
         result = fn(*operands, *labels, **options)
         if has_tracer(result):
@@ -193,6 +208,11 @@ def _check_sound(
     result: object, params: Params, batch: Batch, names: list[str] | None, dtype: np.dtype
 ) -> None:
     if not all(_is_sound(part) for part in jax.tree.leaves(result)):
+        if params.b.ndim > 1:  # among many models, one that failed gives NaN and spoils no other
+            sound = np.isfinite(np.sum(params.w, axis=(-2, -1)) + np.sum(params.b, axis=-1))
+            if _is_sound(np.asarray(result)[sound]):
+                return
+            params = Params(*(part[sound] for part in params))
         find_cause(params, batch, names)
         if batch.y is None:
             raise ValueError(f"x @ w is too large for {dtype}. Rescale x.")

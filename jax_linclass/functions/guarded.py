@@ -5,10 +5,11 @@ They take the public keywords, and hand the core row weights that average 1.
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jax_linclass.core import gradients, model
@@ -17,6 +18,7 @@ from jax_linclass.core.model import Params
 from jax_linclass.functions import blocked
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.inputs.guards import valid_weights
+from jax_linclass.inputs.hints import UNEXPECTED
 
 T = TypeVar("T")
 
@@ -54,27 +56,67 @@ term_sizes = _on_batch(blocked.sampled_term_sizes)
 
 
 def with_options(
-    grad_fn: Callable[..., Params], options: dict
+    grad_fn: Callable[..., Params] | None, loss_fn: Callable[..., Array], options: dict
 ) -> tuple[Callable, Callable, Callable]:
     """The core's `grad_fn`, `loss_fn` and `size_fn`. A user's function gets only what they gave."""
 
+    def checked_loss(params: Params, x: Matrix, y: Array, **more: ArrayLike) -> Array:
+        value = _called("loss_fn", loss_fn, (params, x, y), options | more)
+        if jnp.ndim(value):
+            raise ValueError(f"loss_fn gave shape {value.shape}. Return the rows' mean.")
+        return value
+
     def checked_grad(params: Params, x: Matrix, y: Array, **more: ArrayLike) -> Params:
-        gradient = Params(*grad_fn(params, x, y, **options, **more))
-        for found, wanted in zip(gradient, params):
+        if grad_fn is None:
+            return jax.grad(checked_loss)(params, x, y, **more)
+        gradient = _called("grad_fn", grad_fn, (params, x, y), options | more)
+        if not isinstance(gradient, tuple | list) or len(gradient) != 2:
+            raise ValueError("grad_fn must return Params(w, b), with the gradient in each.")
+        for name, found, wanted in zip("wb", gradient, params):
             if jnp.shape(found) != wanted.shape:
-                raise ValueError(f"grad_fn gave shape {jnp.shape(found)} for {wanted.shape}.")
-        return gradient
+                raise ValueError(
+                    f"grad_fn gave shape {jnp.shape(found)} for {name}, not {wanted.shape}. If p "
+                    "is (n, 1) and y is (n,), p - y is (n, n): use y[:, None]."
+                )
+        return Params(*gradient)
 
-    return checked_grad, partial(loss, **options), partial(term_sizes, **options)
+    return checked_grad, checked_loss, partial(term_sizes, **options)
 
 
-def on_rows(formula: Callable[[Params, Matrix], Array], params: Params, x: Matrix) -> Array:
+def _called(name: str, fn: Callable[..., T], args: tuple, keywords: dict) -> T:
+    try:
+        return fn(*args, **keywords)
+    except jax.errors.TracerArrayConversionError as error:
+        raise ValueError(f"{name} is traced, so write it with jax.numpy, not numpy.") from error
+    except TypeError as error:
+        if not (found := UNEXPECTED.search(str(error))) or found[2] not in keywords:
+            raise
+        raise ValueError(
+            f"{name} must take the keywords {list(keywords)} here, and use them as `loss` does."
+        ) from error
+
+
+class _Multiplied(NamedTuple):
+    """x once it has met the weights, of however many models, in one product."""
+
+    product: Array
+
+    def __matmul__(self, w: Array) -> Array:
+        return self.product
+
+
+def on_rows(formula: Callable[..., Array], params: Params, x: Matrix, offset: Matrix = 0) -> Array:
     """A prediction, which is NaN, or the class -1, in a row whose logits are not finite."""
-    result = formula(params, x)
+    (w, b), (*models, d, k) = params, params.w.shape
+    xp, product = namespace(w), x @ namespace(w).moveaxis(w, -2, 0).reshape(d, -1)
+    product = product.reshape(*x.shape[:-1], *models, k)
+    if x.ndim == 2 and models:
+        product, b = xp.moveaxis(product, 0, -2), b[..., None, :]
+    arguments: tuple = Params(w, b), _Multiplied(product), offset
+    result = formula(*arguments)
     if formula is model.logits:
         return result
-    xp = namespace(result)
-    finite = xp.isfinite(model.logits(params, x)).all(axis=-1)
+    finite = namespace(result).isfinite(model.logits(*arguments)).all(axis=-1)
     if formula is model.predict:
-        return xp.where(finite, result, -1)
-    return xp.where(finite[..., None], result, xp.nan)
+        return namespace(result).where(finite, result, -1)
+    return namespace(result).where(finite[..., None], result, np.nan)

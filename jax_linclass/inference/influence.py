@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float
-from scipy import sparse
 
 from jax_linclass.core import losses
-from jax_linclass.inference.information import information
+from jax_linclass.inference.information import as_fitted, information
 from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers, Source, take
+from jax_linclass.inputs.hints import public
 from jax_linclass.rows.block import Block
-from jax_linclass.runtime.explicit import on_any_mesh
 from jax_linclass.solver import gram
 from jax_linclass.solver.problem import block_logits
 from jax_linclass.solver.result import Fit
@@ -33,7 +32,7 @@ class Influence(NamedTuple):
     leverage: Float[np.ndarray, " n"]
 
 
-@on_any_mesh
+@public
 def influence(
     result: Fit,
     x: Features | Source,
@@ -53,20 +52,15 @@ def influence(
     >>> int(influence(fit(x, y), x, y).self_influence.argmax())
     7
     """
-    info = information(result, Batch(x, y, sample_weight, offset), mesh)
+    info = information(*as_fitted(result, Batch(x, y, sample_weight, offset)), mesh)
     k, order = info.theta.shape
     size, parts = max(2**22 // (k * k * order), 1), []
     drift = (info.inverse @ info.penalty_slope.ravel()).reshape(k, order)
     for chunk in info.data.chunks():
         for start in range(0, len(chunk.y), size):
-            x, *rest = take(chunk, slice(start, start + size))
-            dense = np.asarray(x.toarray() if sparse.issparse(x) else x, float) - info.data.shift  # type: ignore[union-attr]
-            y, weight, offset = (part if part is None else np.asarray(part, float) for part in rest)
-            block: Matrix = dense, y, np.ones(len(dense)) if weight is None else weight, offset
+            block = info.dense_block(take(chunk, slice(start, start + size)))
             with np.errstate(all="ignore"):
-                parts.append(
-                    _of_rows(Block(*block), info.theta, info.problem.scale, info.inverse, drift)
-                )
+                parts.append(_of_rows(block, info.theta, info.problem.scale, info.inverse, drift))
     return Influence(*np.concatenate(parts, axis=1))
 
 

@@ -4,20 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 from jax.sharding import Mesh
-from scipy import linalg
+from scipy import linalg, sparse
 
-from jax_linclass.core import losses
 from jax_linclass.inputs.batch import Batch, Matrix
 from jax_linclass.inputs.checks import as_params
 from jax_linclass.rows.block import Block, Rows
 from jax_linclass.rows.dataset import Dataset
-from jax_linclass.rows.weights import Reading
 from jax_linclass.runtime.arrays import FLOAT64
 from jax_linclass.solver import gram
 from jax_linclass.solver.attempting import WarmStart
 from jax_linclass.solver.coordinates import Coordinates
 from jax_linclass.solver.examine import examine
-from jax_linclass.solver.problem import Problem, Scale, Theta, block_logits, pull_back
+from jax_linclass.solver.problem import Problem, Scale, Theta, block_logits
 from jax_linclass.solver.result import ColumnsError, Fit, Status
 from jax_linclass.solver.task import Options, open_task
 
@@ -48,19 +46,26 @@ class Information(NamedTuple):
     log_likelihood: float
     degrees_of_freedom: float
 
-    def score_spread(self, reading: Reading) -> np.ndarray:
-        """The sum of outer products of the draws' gradients, about their mean."""
-        power = 2 if reading.row_is_one_draw else 1
-        fixed = self.theta, self.problem.scale, np.float64(power)
-        products, sums, total = self.rows.reduce(_block_scores, *fixed, grain="block")
-        pull = self.penalty_slope.ravel()  # minus the mean gradient
-        cross = np.outer((sums / self.problem.scale).ravel(), pull)
-        return products + cross + cross.T + total * np.outer(pull, pull)
+    def dense_block(self, batch: Batch) -> Block:
+        """Some of the user's rows, in the solver's columns."""
+        x, *rest = batch
+        dense = np.asarray(x.toarray() if sparse.issparse(x) else x, float) - self.data.shift
+        y, weight, offset = (part if part is None else np.asarray(part, float) for part in rest)
+        return Block(dense, y, np.ones(len(dense)) if weight is None else weight, offset)  # type: ignore[arg-type]
+
+
+def as_fitted(result: Matrix, batch: Batch) -> tuple[Fit, Batch]:
+    """A fitted estimator stands for its `Fit`, and its labels and class weights for the rows'."""
+    if hasattr(result, "_as_fitted"):
+        return result._as_fitted(batch)
+    if not isinstance(result, Fit) or np.ndim(result.status):
+        raise ValueError(
+            "result must be one Fit, as fit returns it, or a model from jax_linclass.estimator."
+        )
+    return result, batch
 
 
 def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
-    if not isinstance(result, Fit) or np.ndim(result.status):
-        raise ValueError("result must be one Fit, as fit returns it.")
     k = len(result.params.b)
     task = open_task(batch, max(k, 2), Options(bool(result.bias), mesh=mesh), result)
     if task.data.traced:
@@ -134,10 +139,3 @@ def _invert(
 def _block_hessian(block: Block, theta: Theta, scale: Scale) -> Matrix:
     h = gram.row_hessians(block_logits(theta, block)) * block.weight
     return gram.over_rows(gram.kronecker_gram, block.x, scale, h)
-
-
-def _block_scores(block: Block, theta: Theta, scale: Scale, power: Matrix) -> tuple:
-    z, weight = block_logits(theta, block), block.weight**power
-    r = losses.residual(losses.probability(z), losses.targets(block.y, z))
-    products = gram.over_rows(gram.kronecker_gram, block.x, scale, r[:, None] * r * weight)
-    return products, pull_back(r * weight, block), weight.sum()

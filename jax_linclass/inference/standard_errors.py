@@ -1,19 +1,21 @@
-"""`standard_errors`, classical and sandwich."""
+"""`standard_errors` and `covariance`: classical, sandwich and clustered."""
 
 import numpy as np
 from jax.sharding import Mesh
 
 from jax_linclass.core.model import Params
-from jax_linclass.inference.information import Information, information
+from jax_linclass.inference.information import Information, as_fitted, information
+from jax_linclass.inference.spread import cluster_spread, row_spread
 from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
+from jax_linclass.inputs.hints import public
 from jax_linclass.rows.weights import Reading, read_weights
-from jax_linclass.runtime.explicit import on_any_mesh
+from jax_linclass.runtime.tracing import has_tracer
 from jax_linclass.solver.result import Fit
 
 KINDS = ("classical", "sandwich")
 
 
-@on_any_mesh
+@public
 def standard_errors(
     result: Fit,
     x: Features | Source,
@@ -24,11 +26,12 @@ def standard_errors(
     kind: str = "classical",
     reference: int | None = None,
     weights: str | None = None,
+    groups: Numbers | None = None,
     mesh: Mesh | None = None,
 ) -> Params:
     """The standard errors of `result.params`: `w` (d, k) and `b` (k,).
 
-    Pass the data that was fitted.
+    Pass the data that was fitted. `result` may be a fitted estimator.
 
     Args:
         kind: "classical" is from the inverse of the Hessian, penalty included. "sandwich" stays
@@ -37,6 +40,7 @@ def standard_errors(
         weights: how to read `sample_weight`. "counts" are repeated rows, or the trials behind a
             proportion. "sampling" weights always get the sandwich, whatever their scale. Unless
             this is given, whole numbers are counts and any others are sampling weights.
+        groups: (n,), for errors that are robust to any dependence among the rows of a group.
 
     Raises:
         ValueError: under an L1 penalty, for unidentified weights, or for other data than the fit's.
@@ -46,31 +50,63 @@ def standard_errors(
     >>> standard_errors(fit(x, y), x, y).w.round(4)  # the root of 1/2 + 1/1 + 1/1 + 1/2
     array([[1.7321]])
     """
-    check_request(result, kind)
-    info = information(result, Batch(x, y, sample_weight, offset), mesh)
-    return errors_from(info, kind, reference, read_weights(info.data, weights))
+    info, reading = inform(*as_fitted(result, Batch(x, y, sample_weight, offset)), weights, mesh)
+    return errors_from(covariance_from(info, kind, reading, reference, groups))
 
 
-def check_request(result: Fit, kind: str) -> None:
-    if kind not in KINDS:
-        raise ValueError(f"kind must be one of {KINDS}, not {kind!r}.")
-    if np.any(getattr(result, "l1", 0)):
+@public
+def covariance(
+    result: Fit,
+    x: Features | Source,
+    y: Numbers | None = None,
+    sample_weight: Numbers | None = None,
+    offset: Numbers | None = None,
+    *,
+    kind: str = "classical",
+    reference: int | None = None,
+    weights: str | None = None,
+    groups: Numbers | None = None,
+    mesh: Mesh | None = None,
+) -> np.ndarray:
+    """That of `result.params`, (k, d + 1, k, d + 1), with the bias last. See `standard_errors`.
+
+    >>> x, y = [[0.0], [0.0], [0.0], [1.0], [1.0], [1.0]], [0, 0, 1, 0, 1, 1]
+    >>> covariance(lc.fit(x, y), x, y)[0, :, 0].round(4)
+    array([[ 3. , -1.5],
+           [-1.5,  1.5]])
+    """
+    info, reading = inform(*as_fitted(result, Batch(x, y, sample_weight, offset)), weights, mesh)
+    return covariance_from(info, kind, reading, reference, groups)
+
+
+def inform(
+    result: Fit, batch: Batch, weights: str | None, mesh: Mesh | None
+) -> tuple[Information, Reading]:
+    if not has_tracer(result.l1) and np.any(result.l1):
         raise ValueError(
             "Standard errors have no meaning under an L1 penalty, which picks the columns from the "
             "same data and puts weights at exactly zero. Use bootstrap to see how stable they are."
         )
+    info = information(result, batch, mesh)
+    return info, read_weights(info.data, weights)
 
 
-def errors_from(info: Information, kind: str, reference: int | None, reading: Reading) -> Params:
-    variances = np.einsum("kjkj->kj", covariance_from(info, kind, reading, reference))
+def errors_from(covariance: np.ndarray) -> Params:
+    variances = np.einsum("kjkj->kj", covariance)
     errors = np.sqrt(np.maximum(variances, 0))
     return Params(errors[:, :-1].T.copy(), errors[:, -1].copy())
 
 
 def covariance_from(
-    info: Information, kind: str, reading: Reading, reference: int | None = None
+    info: Information,
+    kind: str,
+    reading: Reading,
+    reference: int | None = None,
+    groups: Numbers | None = None,
 ) -> np.ndarray:
     """(k, d + 1, k, d + 1), in the user's units. NaN for a class with no rows."""
+    if kind not in KINDS:
+        raise ValueError(f"kind must be one of {KINDS}, not {kind!r}.")
     (k, order), present = info.theta.shape, info.problem.prior > 0
     if reference is not None and not (0 <= reference < len(present) and present[reference]):
         raise ValueError(f"reference must be a class that has rows, not {reference}.")
@@ -84,8 +120,10 @@ def covariance_from(
         return mapped.reshape(k * order, -1)
 
     own = info.inverse
-    if kind != "classical" or reading.weights != "counts":
-        own = own @ info.score_spread(reading) @ own
+    if groups is not None:
+        own = own @ cluster_spread(info, reading, groups) @ own
+    elif kind != "classical" or reading.weights != "counts":
+        own = own @ row_spread(info, reading) @ own
     covariance = to_user(to_user(own).T).reshape(k, order, k, order)
     if k > 1:
         covariance[~present], covariance[:, :, ~present] = np.nan, np.nan

@@ -7,13 +7,18 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jax_linclass.functions import wald
-from jax_linclass.inference.information import information
-from jax_linclass.inference.standard_errors import check_request, errors_from
+from jax_linclass.inference.information import as_fitted
+from jax_linclass.inference.standard_errors import covariance_from, errors_from, inform
 from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
+from jax_linclass.inputs.frames import Frame
+from jax_linclass.inputs.hints import public
 from jax_linclass.output.text import printable
-from jax_linclass.rows.weights import read_weights
-from jax_linclass.runtime.explicit import on_any_mesh
 from jax_linclass.solver.result import Fit
+
+COLUMNS = (
+    "coefficient", "standard_error", "z", "p_value", "low", "high", "odds_ratio", "odds_low",
+    "odds_high",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,19 +64,27 @@ class Summary:
     def aic(self) -> float:
         return 2 * (self.degrees_of_freedom - self.log_likelihood)
 
-    def __repr__(self) -> str:
-        tail = 50 * (1 - self.level)
-        titles = (
-            "coefficient",
-            "std. error",
-            "z",
-            "p",
-            f"{tail:g}%",
-            f"{100 - tail:g}%",
-            "odds ratio",
+    @property
+    def odds_interval(self) -> tuple[np.ndarray, ...]:
+        return tuple(map(wald.odds, self.interval))
+
+    def to_frame(self) -> Frame:
+        """A pandas frame with a row for each class and term."""
+        import pandas as pd
+
+        index = pd.MultiIndex.from_product([self.classes, self.terms], names=["class", "term"])
+        return pd.DataFrame(
+            dict(zip(COLUMNS, (field.T.ravel() for field in self._fields()))), index
         )
-        fields = self.coefficient, self.standard_error, self.z, self.p_value, *self.interval
-        cells, terms = np.stack([*fields, self.odds_ratio], axis=-1), [*map(printable, self.terms)]
+
+    def _fields(self) -> tuple[np.ndarray, ...]:
+        tested = self.coefficient, self.standard_error, self.z, self.p_value
+        return *tested, *self.interval, self.odds_ratio, *self.odds_interval
+
+    def __repr__(self) -> str:
+        ends = f"{50 * (1 - self.level):g}%", f"{50 * (1 + self.level):g}%"
+        titles = "coefficient", "std. error", "z", "p", *ends, "odds ratio", *ends
+        cells, terms = np.stack(self._fields(), axis=-1), [*map(printable, self.terms)]
         width = max(map(len, terms))
         lines = [
             f"{self.total_weight:g} rows, log-likelihood {self.log_likelihood:.4f}, "
@@ -80,7 +93,7 @@ class Summary:
         if self.weights == "counts":
             lines.append("The weights were read as counts.")
         if self.weights == "sampling":  # whose scale, and so that of the likelihood, means nothing
-            lines = ["The weights were read as sampling weights, with sandwich standard errors."]
+            lines = [f"The weights were read as sampling weights, with {self.kind} errors."]
         if self.penalised:
             lines.append("The penalty shrinks the coefficients, and the intervals with them.")
         for column, name in enumerate(self.classes):
@@ -91,7 +104,7 @@ class Summary:
         return "\n".join(lines)
 
 
-@on_any_mesh
+@public
 def summary(
     result: Fit,
     x: Features | Source,
@@ -100,8 +113,9 @@ def summary(
     offset: Numbers | None = None,
     *,
     kind: str = "classical",
-    reference: int = 0,
+    reference: int | str = 0,
     weights: str | None = None,
+    groups: Numbers | None = None,
     level: float = 0.95,
     feature_names: Sequence | None = None,
     class_names: Sequence | None = None,
@@ -109,7 +123,8 @@ def summary(
 ) -> Summary:
     """Coefficients with intervals at `level`, odds ratios and p-values, against a reference class.
 
-    A data frame names its own features. The other arguments are those of `standard_errors`.
+    A data frame names its own features, and a fitted estimator its classes. `reference` is a
+    class's index or its name. The other arguments are those of `standard_errors`.
 
     >>> from jax_linclass import fit
     >>> x, y = [[0.0], [0.0], [0.0], [1.0], [1.0], [1.0]], [0, 0, 1, 0, 1, 1]
@@ -117,10 +132,13 @@ def summary(
     array([[0.5],
            [4. ]])
     """
-    check_request(result, kind)
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level}.")
-    info = information(result, Batch(x, y, sample_weight, offset), mesh)
+    class_names = getattr(result, "classes_", None) if class_names is None else class_names
+    if feature_names is None:
+        feature_names = getattr(result, "feature_names_in_", None)
+    result, batch = as_fitted(result, Batch(x, y, sample_weight, offset))
+    info, reading = inform(result, batch, weights, mesh)
     d, n_classes = info.data.n_features, info.data.n_classes
     if feature_names is None:
         feature_names = info.data.names or [f"x{j}" for j in range(d)]
@@ -129,8 +147,12 @@ def summary(
     if (len(terms) - 1, len(classes)) != (d, n_classes):
         raise ValueError(f"The model needs {d} feature names and {n_classes} class names.")
 
-    reading = read_weights(info.data, weights)
-    errors = errors_from(info, kind, reference, reading)
+    if isinstance(reference, str):
+        if reference not in classes:
+            raise ValueError(f"reference must be one of {classes}, not {reference!r}.")
+        reference = classes.index(reference)
+    errors = errors_from(covariance_from(info, kind, reading, reference, groups))
+    kind = "sandwich" if reading.weights == "sampling" else kind
     values, spread = (np.vstack([b, w]).astype(np.float64) for w, b in (result.params, errors))
     if n_classes == 2:
         values, spread = np.c_[0 * values, values], np.c_[spread, spread]
@@ -143,7 +165,7 @@ def summary(
         coefficient=(values[:, others] - values[:, [reference]])[shown].copy(),
         standard_error=spread[shown][:, others].copy(),
         level=level,
-        kind="sandwich" if reading.weights == "sampling" else kind,
+        kind=kind if groups is None else "cluster-robust",
         penalised=bool(np.any(result.l2)),
         total_weight=float(info.problem.total_weight),
         log_likelihood=info.log_likelihood,

@@ -9,6 +9,7 @@ from scipy import sparse
 from jax_linclass.core.model import Params
 from jax_linclass.inputs import frames
 from jax_linclass.inputs.batch import Batch, Matrix
+from jax_linclass.inputs.hints import check_is_params
 from jax_linclass.runtime.tracing import has_tracer
 
 MAX_CLASSES = 100_000
@@ -175,13 +176,13 @@ def check_labels(y: Matrix, n_classes: int | None, first_row: int = 0) -> int:
 
 
 def _check_shares(y: np.ndarray, first_row: int) -> None:
-    check_finite("y", y, first_row)
-    bad = (y.min(axis=1) < 0) | (np.abs(y.sum(axis=1, dtype=float) - 1) > LABEL_SUM_TOLERANCE)
+    bad = (y.min(axis=1) < 0) | ~(np.abs(y.sum(axis=1, dtype=float) - 1) <= LABEL_SUM_TOLERANCE)
     if bad.any():
         row = bad.argmax()
         raise ValueError(
             f"Each row of one-hot or soft labels must be non-negative and sum to 1, but row "
-            f"{first_row + row} of y is {y[row]}."
+            f"{first_row + row} of y is {y[row]}. If a row can have several labels or none, use "
+            "fit_multilabel."
         )
 
 
@@ -208,6 +209,25 @@ def _check_indices(y: np.ndarray, n_classes: int | None, first_row: int) -> int:
     return n_classes
 
 
+def as_label_matrix(y: Matrix, n: int) -> Matrix:
+    """(n, L) in [0, 1] or NaN, and by columns if it is sparse."""
+    y = sparse.csc_array(y) if sparse.issparse(y) else as_numbers("y", y)
+    if y.ndim != 2 or y.shape[0] != n or not y.shape[1]:
+        raise ValueError(
+            f"x has {n} rows, so y needs shape ({n}, L), not {y.shape}. For one label use fit."
+        )
+    if has_tracer(y):
+        return y
+    values = y.data if sparse.issparse(y) else (y := np.asarray(y))
+    if values.size and (np.fmin.reduce(values, None) < 0 or np.fmax.reduce(values, None) > 1):
+        row, column = (places[0] for places in ((y < 0) + (y > 1)).nonzero())
+        raise ValueError(
+            f"y has {y[row, column]} at row {row}, column {column}. A label is 0, 1, a "
+            "probability, or NaN where it is not known."
+        )
+    return y
+
+
 def classes_used(y: Matrix, n_classes: int) -> np.ndarray:
     """Which of the class indices occur, (K,). Shares name every class."""
     if y.ndim == 2 or n_classes == 2:
@@ -232,15 +252,19 @@ def check_batch(batch: Batch, n_classes: int | None, first_row: int = 0) -> int:
     return check_labels(batch.y, n_classes, first_row)
 
 
-def as_params(params: Params, n_features: int) -> Params:
+def as_params(params: Params, n_features: int | None = None, many: bool = False) -> Params:
+    """`many` allows leading axes."""
+    check_is_params(params)
     w, b = (as_numbers(name, part) for name, part in zip("wb", params, strict=True))
-    if w.ndim != 2 or b.shape != w.shape[1:]:
-        raise ValueError(
-            f"params needs w (d, k) and b (k,), not {w.shape} and {b.shape}. For many models "
-            "at once use jax.vmap."
-        )
-    if len(w) != n_features:
-        raise ValueError(f"x has {n_features} features, but the model has {len(w)}.")
+    if w.ndim < 2 or b.shape != (*w.shape[:-2], w.shape[-1]):
+        fix = " With two classes k is 1: pass w[:, None] and [b]." * (w.ndim < 2 or not b.ndim)
+        fix += " Pass w.T, with a column for each class." * (w.ndim == 2 and b.shape == w.shape[:1])
+        raise ValueError(f"params needs w (d, k) and b (k,), not {w.shape} and {b.shape}.{fix}")
+    if w.ndim > 2 and not many:
+        raise ValueError(f"params holds {w.shape[:-2]} models. Pick one, or use jax.vmap.")
+    if n_features not in (None, w.shape[-2]):
+        fix = " One feature is x[:, None]." * (w.shape[-2] == 1)
+        raise ValueError(f"x has {n_features} features, but the model has {w.shape[-2]}.{fix}")
     return Params(w, b)
 
 

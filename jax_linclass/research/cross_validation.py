@@ -1,26 +1,31 @@
-"""`cross_validate`: choosing a penalty by the log loss on held-out rows."""
+"""`cross_validate`: choosing a penalty by its score on held-out rows."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jax_linclass.core import losses
-from jax_linclass.core.arrays import namespace
-from jax_linclass.functions.scores import ABSENT_BIAS, held_out_losses
-from jax_linclass.inputs.batch import Batch, Features, Numbers
+from jax_linclass.core.arrays import log_softmax, namespace
+from jax_linclass.core.model import Params
+from jax_linclass.functions.checked import logits
+from jax_linclass.functions.scores import ABSENT_BIAS, auc, defined_mean, held_out_losses
+from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers, take
+from jax_linclass.inputs.hints import check_key, public
 from jax_linclass.research.folds import make_folds
-from jax_linclass.research.grids import make_grid, n_points
+from jax_linclass.research.grids import make_grid, n_points, strongest_first
 from jax_linclass.research.path import walk
 from jax_linclass.rows.block import Block
-from jax_linclass.runtime.explicit import on_any_mesh
+from jax_linclass.runtime import meshes
 from jax_linclass.solver.lanes import Progress
 from jax_linclass.solver.optimum import WarmStart, optimum, proved
 from jax_linclass.solver.problem import Theta, block_logits
 from jax_linclass.solver.result import Fit
 from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, Task, open_task
+
+SCORES = ("log_loss", "accuracy", "auc")
 
 
 class CrossValidation(NamedTuple):
@@ -29,8 +34,10 @@ class CrossValidation(NamedTuple):
     Attributes:
         l2, l1: (points,), the grid.
         log_loss, accuracy: (folds, points), weighted like the rows.
-        best: the point with the least mean log loss.
+        best: the point that was chosen.
         fit: the `Fit` on all rows at that point. `fit.l2` and `fit.l1` are the best penalties.
+        scoring: the name of the score that chose it.
+        auc: (folds, points), if that is the score. NaN for a fold that holds one class.
     """
 
     l2: Float[np.ndarray, " points"]
@@ -39,9 +46,11 @@ class CrossValidation(NamedTuple):
     accuracy: Float[np.ndarray, "folds points"]
     best: int
     fit: Fit
+    scoring: str = "log_loss"
+    auc: Float[np.ndarray, "folds points"] | None = None
 
 
-@on_any_mesh
+@public
 def cross_validate(
     key: PRNGKeyArray,
     x: Features,
@@ -50,6 +59,8 @@ def cross_validate(
     l1: Numbers | str | None = None,
     folds: int | Numbers | Iterable[tuple] = 5,
     *,
+    scoring: Literal["log_loss", "accuracy", "auc"] = "log_loss",
+    one_standard_error: bool = False,
     groups: Numbers | None = None,
     sample_weight: Numbers | None = None,
     offset: Numbers | None = None,
@@ -66,6 +77,9 @@ def cross_validate(
     Args:
         folds: a number of stratified folds; or each row's fold (n,), with -1 for rows that always
             train; or a mask (n,) of validation rows; or pairs of (train, test) row indices.
+        scoring: what to choose by. The AUC of several classes is the mean of each against the rest.
+        one_standard_error: whether to choose the strongest penalty whose mean score is within one
+            standard error of the best.
         groups: (n,). Rows of one group stay in one fold.
 
     >>> import jax
@@ -74,24 +88,51 @@ def cross_validate(
     >>> scores.log_loss.shape, float(scores.fit.l2)
     ((5, 2), 0.01)
     """
+    check_key(key)
+    if scoring not in SCORES:
+        raise ValueError(f"scoring must be one of {SCORES}, not {scoring!r}.")
     batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
     n_fits = n_points(l2, l1) * (folds if isinstance(folds, int) else 5)
     task = open_task(batch, n_classes, options, (key, l2), l1, n_fits, resident=True)
     if task.data.traced:
         raise ValueError("cross_validate works only outside jit and vmap. There, use fit_many.")
+    if scoring == "auc" and meshes.spans_processes(task.data.mesh):
+        raise ValueError("AUC ranks all held-out rows, so it works only within one process.")
     (grid, start), weight = make_grid(task, l2, l1), task.data.row_weights()
     splits = make_folds(key, folds, np.asarray(next(task.data.chunks()).y), weight, groups)
-    scores, optima = np.empty((2, len(splits), len(grid.l2))), {}
+    scores, optima = np.empty((3, len(splits), len(grid.l2))), {}
     for number, fold in enumerate(splits):
         train, test = (np.bincount(rows, minlength=len(weight)) * weight for rows in fold)
         for done, (point, fit, warm) in enumerate(walk(task, grid, start, train), 1):
-            scores[:, number, point] = _score(task, warm, test)
+            scores[:2, number, point] = _score(task, warm, test)
+            scores[2, number, point] = _auc(task, fit.params, test) if scoring == "auc" else np.nan
             optima[point], start = fit.params, warm
             if progress is not None:
                 progress(number * len(grid.l2) + done, scores[0].size)
-    best = int(scores[0].mean(axis=0).argmin())
+    merits = scores[SCORES.index(scoring)] * (-1 if scoring == "log_loss" else 1)
+    best = _chosen(merits, strongest_first(grid), one_standard_error)
     refit = optimum(task, grid.l2[best], grid.l1[best], start._replace(params=optima[best]))
-    return CrossValidation(grid.l2, grid.l1, scores[0], scores[1], best, proved(task, refit))
+    areas = scores[2] if scoring == "auc" else None
+    return CrossValidation(*grid, scores[0], scores[1], best, proved(task, refit), scoring, areas)
+
+
+def _chosen(merits: Float[np.ndarray, "folds points"], order: np.ndarray, cautious: bool) -> int:
+    """The first in `order` that is the best or, if `cautious`, within a standard error of it."""
+    merits = merits[~np.isnan(merits).any(axis=1)]
+    if len(merits) < 1 + cautious:
+        needs = "A standard error needs two folds" if cautious else "AUC needs a fold"
+        raise ValueError(f"{needs} with a score, and so with rows of two classes.")
+    mean = merits.mean(axis=0)
+    margin = merits[:, mean.argmax()].std(ddof=1) / len(merits) ** 0.5 if cautious else 0
+    return int(order[np.argmax(mean[order] >= mean.max() - margin)])
+
+
+def _auc(task: Task, params: Params, weights: np.ndarray) -> float:
+    x, y, _, offset = take(next(task.data.chunks()), rows := np.flatnonzero(weights))
+    z: Matrix = np.asarray(logits(params, x, offset), float).T
+    # The logarithm ranks as the probability does, and is not rounded to a tie.
+    ranked, shares = z if len(z) == 1 else log_softmax(z), losses.targets(np.asarray(y), z)  # type: ignore[arg-type]
+    return defined_mean(np.array([auc(*line, weights[rows]) for line in zip(ranked, shares)]))
 
 
 def _score(task: Task, warm: WarmStart, weights: np.ndarray) -> np.ndarray:

@@ -24,6 +24,13 @@ class Grid(NamedTuple):
     l1: Matrix
 
 
+def strongest_first(grid: Grid) -> np.ndarray:
+    """The points in order of their penalties, unless those are traced."""
+    if has_tracer(grid):
+        return np.arange(len(grid.l2))
+    return np.lexsort([-penalty.reshape(len(penalty), -1).sum(axis=1) for penalty in grid])
+
+
 def n_points(l2: Matrix, l1: Matrix) -> int:
     """Before the grid is made or checked."""
     if isinstance(l2, str) or isinstance(l1, str) or (l2 is None and l1 is None):

@@ -2,21 +2,19 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 from jax.sharding import Mesh
 
 from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers, Source
-from jax_linclass.research.grids import Grid, make_grid, n_points
+from jax_linclass.inputs.hints import public
+from jax_linclass.research.grids import Grid, make_grid, n_points, strongest_first
 from jax_linclass.runtime.control import stacked
-from jax_linclass.runtime.explicit import on_any_mesh
-from jax_linclass.runtime.tracing import has_tracer
 from jax_linclass.solver.lanes import Progress
 from jax_linclass.solver.optimum import WarmStart, optimum, proved
 from jax_linclass.solver.result import Fit
 from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, Task, open_task
 
 
-@on_any_mesh
+@public
 def path(
     x: Features | Source,
     y: Numbers | None = None,
@@ -62,10 +60,8 @@ def walk(
     task: Task, grid: Grid, warm: WarmStart, weights: Matrix = None
 ) -> Iterator[tuple[int, Fit, WarmStart]]:
     """Each point's place, fit and warm start, from the strongest penalty to the weakest."""
-    order, warm = np.arange(len(grid.l2)), warm._replace(params=None, keeps_curvature=True)
-    if not has_tracer(grid):
-        order = np.lexsort([-penalty.reshape(len(order), -1).sum(axis=1) for penalty in grid])
-    for point in order.tolist():
+    warm = warm._replace(params=None, keeps_curvature=True)
+    for point in strongest_first(grid).tolist():
         outcome = optimum(task, grid.l2[point], grid.l1[point], warm, weights)
         warm = outcome.warm
         yield point, proved(task, outcome), warm

@@ -10,16 +10,17 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers
+from jax_linclass.inputs.hints import check_key, public
+from jax_linclass.rows.block import Labelled
 from jax_linclass.rows.weights import read_weights
 from jax_linclass.runtime import meshes
 from jax_linclass.runtime.control import when
-from jax_linclass.runtime.explicit import on_any_mesh
 from jax_linclass.solver.lanes import Progress, fit_lanes
 from jax_linclass.solver.result import Fit
 from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, open_task
 
 
-@on_any_mesh
+@public
 def fit_many(
     x: Features,
     y: Numbers,
@@ -53,10 +54,10 @@ def fit_many(
     if weights.ndim != 2 or weights.shape[1] != n or not len(weights):
         raise ValueError(f"sample_weight needs shape (fits, {n}), not {weights.shape}.")
     weights = weights if task.data.traced else np.asarray(weights)
-    return fit_lanes(task, l2, l1, weights, lambda lines: lines, progress)
+    return fit_lanes(task, l2, l1, weights, Labelled, progress)
 
 
-@on_any_mesh
+@public
 def bootstrap(
     key: PRNGKeyArray,
     x: Features,
@@ -87,6 +88,7 @@ def bootstrap(
     >>> fits.params.w.shape, bool((fits.status == 0).all())
     ((50, 2, 1), True)
     """
+    check_key(key)
     if not isinstance(n_resamples, int | np.integer) or n_resamples < 1:
         raise ValueError(f"n_resamples must be a whole number from 1 up, not {n_resamples}.")
     batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
@@ -109,7 +111,14 @@ def bootstrap(
             return whole_rows(numbers)
         return np.array([_repeats(key, weight, number, data.mesh) for number in numbers], float)
 
-    return fit_lanes(task, l2, l1, np.arange(n_resamples, dtype=np.int32), resample, progress)
+    return fit_lanes(
+        task,
+        l2,
+        l1,
+        np.arange(n_resamples, dtype=np.int32),
+        lambda numbers: Labelled(resample(numbers)),
+        progress,
+    )
 
 
 def _repeats(key: PRNGKeyArray, counts: np.ndarray, number: int, mesh: Mesh | None) -> np.ndarray:

@@ -13,6 +13,7 @@ from jax_linclass.core.arrays import namespace
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.rows.sparse import Sparse
 from jax_linclass.runtime.arrays import on_host, times_transposed
+from jax_linclass.runtime.batching import Lanes, as_lines
 from jax_linclass.runtime.control import Reduction
 
 T = TypeVar("T")
@@ -28,6 +29,17 @@ class Block(NamedTuple):
     weight: Float[Array, " rows"]
     offset: Float[Array, "rows k"] | None
     length: Float[Array, " rows"] | None = None  # see `Rows.with_lengths`
+
+
+class Labelled(NamedTuple):
+    """Weights, and perhaps labels of two classes, in place of the rows' own."""
+
+    weight: Matrix
+    y: Matrix = None
+
+    def applied(self, block: Block, staged: Callable[[Matrix], Matrix]) -> Block:
+        given = {name: staged(part) for name, part in self._asdict().items() if part is not None}
+        return block._replace(**given)
 
 
 class Stack(Protocol):
@@ -60,6 +72,8 @@ class Rows(Protocol):
 
 def times_rows(w: Float[Array, "k d"], x: Matrix) -> Float[Array, "k rows"]:
     """w @ x.T. With rows on the last axis, a softmax over few classes vectorises well."""
+    if isinstance(w, Lanes):
+        return as_lines(lambda lines: times_rows(lines, x), w)  # type: ignore
     if isinstance(x, Sparse):
         return x.times_transposed(w)
     if on_host(w) and 1 < len(w) < x.shape[1]:  # BLAS is quicker this way round

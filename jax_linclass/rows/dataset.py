@@ -10,7 +10,7 @@ from jax_linclass.core.losses import n_logits
 from jax_linclass.inputs import checks, frames, sources
 from jax_linclass.inputs.batch import Batch, Chunks, Matrix, own_rows
 from jax_linclass.rows import staging
-from jax_linclass.rows.block import Rows
+from jax_linclass.rows.block import Labelled, Rows
 from jax_linclass.rows.driven import Driven, Streamed
 from jax_linclass.rows.host import HostRows, host_layout, host_rows
 from jax_linclass.rows.resident import Resident
@@ -75,17 +75,21 @@ class Dataset:
         return Driven(rows, self.profile) if isinstance(rows, Resident) else rows
 
     def reweighted(self, rows: Rows | None, weights: Matrix) -> Rows:
-        """With `weights` in place of the data's own, if they are not None."""
+        """With `weights`, which may be `Labelled`, in place of the data's own, unless None."""
         assert rows is not None
         if weights is None:
             return rows
+        lines = weights if isinstance(weights, Labelled) else Labelled(weights)
         if isinstance(rows, HostRows):
-            return rows.reweighted(weights)
+            return rows.reweighted(lines)
         assert isinstance(rows, Resident)
-        weights = staging.pad(weights, self.block_shape(), dtype := rows.blocks.weight.dtype)
+        dtype = rows.blocks.weight.dtype
+
+        def staged(part: Matrix) -> Matrix:
+            return meshes.share_out(staging.pad(part, self.block_shape(), dtype), self.mesh)
+
         with exact_arithmetic(dtype == np.float64):
-            blocks = rows.blocks._replace(weight=meshes.share_out(weights, self.mesh))
-        return replace(rows, blocks=blocks)
+            return replace(rows, blocks=lines.applied(rows.blocks, staged))
 
     def _stage(self, batch: Batch, dtype: np.dtype) -> Rows:
         if self.at_once:

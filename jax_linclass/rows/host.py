@@ -10,9 +10,10 @@ from jaxtyping import Array, Float, Int
 from scipy import sparse
 
 from jax_linclass.inputs.batch import Batch, Matrix
-from jax_linclass.rows.block import Block, Grain
+from jax_linclass.rows.block import Block, Grain, Labelled
 from jax_linclass.rows.sparse import Sparse
 from jax_linclass.rows.staging import Layout, pad, shifted_csr
+from jax_linclass.runtime.batching import Lanes, as_lines
 from jax_linclass.runtime.control import Reduction, in_threads, n_cores, total_of
 
 T = TypeVar("T")
@@ -26,6 +27,8 @@ class HostSparse(Sparse):
         return np.ascontiguousarray((self.csr @ w.T).T)
 
     def __rmatmul__(self, r: Float[Array, "k n"]) -> Matrix:
+        if isinstance(r, Lanes):
+            return as_lines(self.__rmatmul__, r)  # type: ignore[arg-type]
         return np.ascontiguousarray((self.csr.T @ r.T).T)
 
     def columns(self, columns: Int[Array, " m"]) -> "HostSparse":
@@ -43,6 +46,7 @@ class HostSparse(Sparse):
         return HostSparse(sparse.csr_array((values, csr.indices, csr.indptr), csr.shape))
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class HostRows:
     """`whole` is all the rows, and `parts` are views of its x that suit the cache."""
@@ -66,9 +70,9 @@ class HostRows:
         block = fn(self, *args, size)
         return HostRows(block, _parts(block.x, self.parts[0][0].stop))
 
-    def reweighted(self, weights: Matrix) -> "HostRows":
-        weight = weights.astype(self.whole.weight.dtype)
-        return replace(self, whole=self.whole._replace(weight=weight))
+    def reweighted(self, lines: Labelled) -> "HostRows":
+        dtype = self.whole.weight.dtype
+        return replace(self, whole=lines.applied(self.whole, lambda part: part.astype(dtype)))
 
     def map(self, fn: Callable[[Block], T]) -> T:
         if len(self.parts) == 1:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jax_linclass.core.arrays import HOST_TYPES, namespace
+from jax_linclass.runtime.batching import Lanes, with_entries
 
 Index = int | slice | Array | EllipsisType | tuple
 
@@ -26,6 +27,8 @@ def set_at(values: Array, index: Index, new: ArrayLike, reuse: bool = False) -> 
     """With `reuse`, the caller gives `values` up, and NumPy need not copy it."""
     if not on_host(values):
         return values.at[index].set(new)
+    if Lanes in map(type, (values, new, *(index if type(index) is tuple else [index]))):
+        return with_entries(values, index, new)  # type: ignore[return-value]
     values = values if reuse else values.copy()
     values[index] = new
     return values

@@ -17,6 +17,7 @@ from jaxtyping import Array, ArrayLike, Bool
 from jax_linclass.core.arrays import HOST_TYPES, namespace
 from jax_linclass.core.losses import Scalar
 from jax_linclass.runtime.arrays import on_host
+from jax_linclass.runtime.batching import Lanes
 from jax_linclass.runtime.tracing import has_tracer
 
 T = TypeVar("T")
@@ -25,13 +26,14 @@ Flag = Bool[Array, ""]
 Reduction = Literal["sum", "max"]
 
 MOST_THREADS = 8
+ONE_VALUE = (np.generic, np.ndarray, float, int)
 
 
 def while_loop(keep_going: Callable[[T], Flag], body: Callable[[T], T], state: T) -> T:
     if not on_host(going := keep_going(state)):
         return jax.lax.while_loop(keep_going, body, state)
-    while going:
-        state = body(state)
+    while _in_some_lane(going):
+        state = choose(going, body(state), state) if type(going) is Lanes else body(state)
         going = keep_going(state)
     return state
 
@@ -46,6 +48,8 @@ def repeat(count: int | Array, body: Callable[[int, T], T], state: T) -> T:
 
 def choose(condition: Flag | bool, yes: T | float, no: T | float) -> T:
     """One of two values that are both at hand. A Python number takes the other's type."""
+    if type(condition) is Lanes:
+        return _choose_by_lane(condition, yes, no)
     if not isinstance(condition, HOST_TYPES):
         return jax.tree.map(partial(jnp.where, condition), yes, no)
     chosen, other = (yes, no) if condition else (no, yes)
@@ -56,26 +60,43 @@ def choose(condition: Flag | bool, yes: T | float, no: T | float) -> T:
     return namespace(other).full_like(other, chosen)
 
 
+def _choose_by_lane(condition: Lanes, yes: T | float, no: T | float) -> T:
+    everywhere = condition.values.all()
+
+    def leaf(a: Array, b: Array) -> Array:
+        return a if type(a) is Lanes and (everywhere or a is b) else np.where(condition, a, b)  # type: ignore
+
+    return jax.tree.map(leaf, yes, no)
+
+
+def _in_some_lane(condition: Flag) -> bool:
+    return bool(condition.values.any() if type(condition) is Lanes else condition)
+
+
 def smaller(a: Scalar, b: Scalar | float) -> Scalar:
     """For one value each. NumPy's own takes ten times as long."""
-    if isinstance(a, HOST_TYPES) and isinstance(b, HOST_TYPES):
+    if isinstance(a, ONE_VALUE) and isinstance(b, ONE_VALUE):
         return type(a)(b) if b < a else a
-    return jnp.minimum(a, b)
+    return (np if on_host(a) and on_host(b) else jnp).minimum(a, b)
 
 
 def larger(a: Scalar, b: Scalar | float) -> Scalar:
-    if isinstance(a, HOST_TYPES) and isinstance(b, HOST_TYPES):
+    if isinstance(a, ONE_VALUE) and isinstance(b, ONE_VALUE):
         return type(a)(b) if b > a else a
-    return jnp.maximum(a, b)
+    return (np if on_host(a) and on_host(b) else jnp).maximum(a, b)
 
 
 def known_true(condition: Flag) -> bool:
     """For short cuts on NumPy past work that changes nothing. Compiled code takes the long way."""
+    if type(condition) is Lanes:
+        return bool(condition.values.all())
     return isinstance(condition, HOST_TYPES) and bool(condition)
 
 
 def when(condition: Flag, compute: Callable[[], T], otherwise: T) -> T:
     """A value that is computed only if it is needed: under vmap, by some lane."""
+    if type(condition) is Lanes:
+        return choose(condition, compute(), otherwise) if _in_some_lane(condition) else otherwise
     if on_host(condition):
         return compute() if condition else otherwise
     needed = _in_any_lane(condition)
@@ -154,7 +175,7 @@ def _mapped(fn: Callable, tree: T) -> T:
     """`jax.tree.map`, which is slow beside NumPy's work on a small problem."""
     if type(tree) is tuple:
         return tuple(_mapped(fn, part) for part in tree)  # type: ignore
-    return fn(tree) if isinstance(tree, np.ndarray) else jax.tree.map(fn, tree)
+    return fn(tree) if isinstance(tree, np.ndarray | Lanes) else jax.tree.map(fn, tree)
 
 
 def n_cores() -> int:

@@ -12,6 +12,7 @@ from scipy import linalg
 
 from jax_linclass.core.arrays import namespace
 from jax_linclass.runtime.arrays import eps_of, on_host, times_transposed
+from jax_linclass.runtime.batching import by_lane
 from jax_linclass.runtime.control import while_loop
 
 Square = Float[Array, "order order"]
@@ -30,8 +31,10 @@ def with_unit_diagonal(values: Square, unit: Float[Array, " order"]) -> Square:
 
 def _with_diagonal(matrix: Square, diagonal: Float[Array, " order"]) -> Square:
     """`matrix` is used up."""
-    if not on_host(matrix):
-        return jnp.where(jnp.eye(len(matrix), dtype=bool), diagonal, matrix)
+    if not isinstance(matrix, np.ndarray):
+        return namespace(matrix).where(
+            namespace(matrix).eye(len(matrix), dtype=bool), diagonal, matrix
+        )
     np.fill_diagonal(matrix, diagonal)  # type: ignore[call-overload, arg-type]
     return matrix
 
@@ -61,7 +64,7 @@ def _by_library(on_numpy: Callable, on_jax: Callable[..., Array]) -> Callable[..
         return jax.lax.platform_dependent(lanes, cpu=in_turn, default=at_once), True
 
     traced_once = jax.jit(single, inline=True)
-    return lambda *args: (on_numpy if on_host(args[0]) else traced_once)(*args)
+    return lambda *args: by_lane(on_numpy, *args) if on_host(args[0]) else traced_once(*args)
 
 
 def _lapack(name: str, matrix: np.ndarray) -> Callable:

@@ -6,13 +6,13 @@ from jax.sharding import Mesh
 
 from jax_linclass.core.model import Params
 from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
-from jax_linclass.runtime.explicit import on_any_mesh
+from jax_linclass.inputs.hints import public
 from jax_linclass.solver.optimum import WarmStart, optimum, proved
 from jax_linclass.solver.result import Fit
 from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, open_task
 
 
-@on_any_mesh
+@public
 def fit(
     x: Features | Source,
     y: Numbers | None = None,

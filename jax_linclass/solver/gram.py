@@ -12,7 +12,7 @@ from jax_linclass.inputs.batch import Matrix
 from jax_linclass.rows.block import Block, Stack, times_rows
 from jax_linclass.rows.sparse import Sparse
 from jax_linclass.runtime.arrays import appended, eps_of, materialised, on_host
-from jax_linclass.runtime.control import each, fold
+from jax_linclass.runtime.control import each, fold, known_true
 from jax_linclass.solver.problem import PerRow, Scale
 from jax_linclass.solver.tails import derivatives
 
@@ -30,7 +30,7 @@ def design(x: Float[Array, "m d"], scale: Scale) -> Design:
 
 def gram(rows: Design, h: Float[Array, " m"]) -> Float[Array, "d+1 d+1"]:
     """sum_i h_i x_i x_i'."""
-    if on_host(rows) and h.min() >= 0:  # BLAS has a symmetric product, at half the cost
+    if on_host(rows) and known_true(h.min() >= 0):  # BLAS has a symmetric product, at half the cost
         weighted = rows * np.sqrt(h)[:, None]
         return weighted.T @ weighted
     return materialised(rows.T * h) @ rows  # XLA's faster kernel needs this layout

@@ -6,14 +6,24 @@ and after a proof that fails they go on again.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from jaxtyping import Array, Float, Int
 
 from jax_linclass.core.arrays import namespace
 from jax_linclass.core.losses import Scalar
 from jax_linclass.rows.block import Rows
-from jax_linclass.runtime.control import Flag, choose, known_true, larger, smaller, when, while_loop
+from jax_linclass.runtime.batching import by_lane
+from jax_linclass.runtime.control import (
+    Flag,
+    choose,
+    in_threads,
+    known_true,
+    larger,
+    smaller,
+    when,
+    while_loop,
+)
 from jax_linclass.solver import gram
 from jax_linclass.solver.lasso import lasso_step, recentred
 from jax_linclass.solver.lbfgs import Pairs, forget, no_pairs, quasi_newton_step, remember
@@ -23,6 +33,8 @@ from jax_linclass.solver.problem import Point, Problem, Theta, logits_at
 from jax_linclass.solver.proof import prove
 from jax_linclass.solver.review import Limits, Review, first_review, goal, review
 from jax_linclass.solver.walls import logits_before_walls
+
+T = TypeVar("T")
 
 GAINS_KEPT = 4
 FADING, ROUGH = 0.85, 1.2  # each step; and the roughness at which curvature lasts only one
@@ -80,7 +92,7 @@ def minimise(
             moving = problem._replace(free=problem.active(state.point.theta))
         if state.overshoot is not None and not known_true(~state.overshoot.any()):
             logits = logits_before_walls(state.point.theta, state.overshoot)
-        measure = partial(plan.curvature.measure, rows, moving, logits)
+        measure = partial(_by_plan, plan.curvature.measure, rows, moving, logits)
         if last is None:
             return descend(state, measure()), None
         measured = when(state.n_iter >= 0, measure, last)
@@ -89,6 +101,12 @@ def minimise(
     if curvature is not None and plan.lanes:  # outside the loop, all lanes share its products
         state, curvature = descend(state, curvature), None
     return while_loop(lambda carry: ~carry[0].review.finished, one_round, (state, curvature))
+
+
+def _by_plan(stage: Callable[..., T], rows: Rows, problem: Problem, at: object) -> T:
+    if not problem.plan.apart:
+        return stage(rows, problem, at)
+    return by_lane(stage, rows, problem, at, mapper=in_threads)
 
 
 def _first_state(problem: Problem, theta: Theta) -> State:
@@ -202,7 +220,9 @@ def _try_proof(rows: Rows, problem: Problem, limits: Limits, state: State) -> tu
     if problem.plan.has_l1 and len(point.theta) > 1:
         point = recentred(problem, point)
     progress = point.objective, state.decrement, state.n_iter, state.stuck
-    return point, review(problem, limits, state.review, prove(rows, problem, point), *progress)
+    return point, review(
+        problem, limits, state.review, _by_plan(prove, rows, problem, point), *progress
+    )
 
 
 def _worth_measuring(problem: Problem, limits: Limits, current: Round) -> Flag:

@@ -1,4 +1,4 @@
-"""Many weightings of one task under vmap, in as many lanes as fit in memory, or in turn."""
+"""Many weightings or labellings of one task, in as many lanes at a time as fit in memory."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,19 +6,23 @@ from typing import TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Array
 
 from jax_linclass.inputs.batch import Matrix, Numbers
+from jax_linclass.rows.block import Labelled
 from jax_linclass.rows.resident import Resident
 from jax_linclass.runtime.arrays import FLOAT32
-from jax_linclass.runtime.compiling import compiled, quiet_blas
-from jax_linclass.runtime.control import stacked
-from jax_linclass.solver.attempting import WarmStart, running
+from jax_linclass.runtime.batching import Lanes, spread
+from jax_linclass.runtime.compiling import compiled
+from jax_linclass.runtime.control import item
+from jax_linclass.solver.attempting import COLD, Outcome, WarmStart, running
 from jax_linclass.solver.attempts import HASTY_ITER, Attempt
+from jax_linclass.solver.curvature.matrices import Full
+from jax_linclass.solver.examine import examine
+from jax_linclass.solver.gram import PIECE_ENTRIES
 from jax_linclass.solver.optimum import optimum
 from jax_linclass.solver.plan import Measured, Plan
 from jax_linclass.solver.result import Fit, Status
-from jax_linclass.solver.solve import Request, Solution, solve_whole, starting_curvature
+from jax_linclass.solver.solve import Request, Solution, solve, solve_whole, starting_curvature
 from jax_linclass.solver.task import Task
 
 T = TypeVar("T")
@@ -27,6 +31,7 @@ Progress = Callable[[int, int], None]  # fits done, fits in all
 FEWEST_ROUND_STEPS = 4
 FEWEST_REGROUPED = 32  # lanes; of fewer, the slowest is not much slower than the rest
 MOST_SLOW_SHARE = 0.2
+SHARED_ROOM, MOST_ENTRIES = 8, 2**26  # for lanes: times the entries of x, and at most
 ENTRIES_PER_PARAMETER, ENTRIES_PER_LOGIT = 30, 4
 
 
@@ -35,35 +40,78 @@ def fit_lanes(
     l2: Numbers,
     l1: Numbers,
     items: Matrix,
-    weights_of: Callable[[Matrix], Matrix],
+    lines_of: Callable[[Matrix], Labelled],
     progress: Progress | None,
+    alike: bool = True,
 ) -> Fit:
-    """One fit per item. `weights_of` turns some items into their row weights (items, n)."""
-    data, (l2, l1) = task.data, task.penalties(l2, l1)
-    if data.traced:
-        return jax.lax.map(
-            lambda item: optimum(task, l2, l1, weights=weights_of(item[None])[0]).fit,
-            items,
-            batch_size=_width(task, task.request(l2, l1, None, FLOAT32).plan, len(items)),
-        )
+    """One fit per item. `lines_of` turns some items into their weights and labels (items, n).
 
-    # All lanes start from the optimum on the whole data, and from its curvature.
-    whole, warm, _ = optimum(task, l2, l1)
-    warm = warm if whole.status == Status.CONVERGED else warm._replace(params=None)
-    if data.at_once:
-        return _fit_in_turn(task, l2, l1, warm, items, weights_of, progress)
-    rows, dtype = data.reweighted(warm.rows, None), np.dtype(warm.dtype)
-    request = task.request(l2, l1, warm.params, dtype)
-    steps = max(request.plan.measure_passes, FEWEST_ROUND_STEPS)
-    plan = replace(request.plan, polish=False, lanes=True, measure_passes=steps)
-    attempt = Attempt(plan, dtype, patient=False)
-    width, most = _width(task, attempt.plan, len(items)), min(task.max_iter, HASTY_ITER)
+    Fits that are `alike` start from the optimum on the whole data. All start with one curvature.
+    """
+    data, (l2, l1) = task.data, task.penalties(l2, l1)
+
+    def alone(one: Matrix, warm: WarmStart) -> Outcome:
+        return optimum(task, l2, l1, warm, item(lines_of(one[None]), 0))
+
+    if data.traced:
+        width = _width(task, task.request(l2, l1, None, FLOAT32).plan, len(items))
+        return jax.lax.map(lambda one: alone(one, COLD).fit, items, batch_size=width)
+    warm = COLD.staged(data, task.precision(l2, l1))
+    if alike:
+        whole, warm, _ = optimum(task, l2, l1, warm)
+        warm = warm if whole.status == Status.CONVERGED else warm._replace(params=None)
+    else:
+        examine(task, l2, l1, warm)  # which raises for a bad value in x
+    solutions = _solve_all(task, l2, l1, warm, items, lines_of, progress)
+
+    fits, narrow = task.result(solutions, l2, l1), True
+    overflowed = (solutions.status == Status.INVALID_INPUT) & (warm.dtype != task.widest)
+    for lane in np.flatnonzero(solutions.stopped_short | overflowed).tolist():
+        fit, later, _ = alone(items[lane], warm)
+        warm, narrow = later._replace(params=warm.params), narrow and fit.params.w.dtype == FLOAT32
+        _overwrite(fits, lane, fit)
+    return task.narrowed(fits, solutions) if narrow else fits
+
+
+def _solve_all(
+    task: Task,
+    l2: Matrix,
+    l1: Matrix,
+    warm: WarmStart,
+    items: Matrix,
+    lines_of: Callable[[Matrix], Labelled],
+    progress: Progress | None,
+) -> Solution:
+    """The first attempt at each."""
+    data, dtype = task.data, np.dtype(warm.dtype)
+    rows, request = data.reweighted(warm.rows, None), task.request(l2, l1, warm.params, dtype)
+    plan, steps = request.plan, max(request.plan.measure_passes, FEWEST_ROUND_STEPS)
+    whole = plan.curvature == Full() and plan.exact_columns == len(request.l2) and not plan.whiten
+    apart = data.at_once and not (whole and _shares_products(task))
+    plan = replace(plan, polish=False, lanes=True, apart=apart, measure_passes=steps)
+    attempt = Attempt(plan, dtype, patient=not plan.unpenalised)
+    width, most = _width(task, plan, len(items)), min(task.max_iter, HASTY_ITER)
+    if data.at_once and task.screens(l1):  # working sets differ from lane to lane
+        most = 0
 
     def solve_some(places: np.ndarray, max_iter: int) -> Solution:
-        lanes = data.reweighted(rows, weights_of(items[np.resize(places, width)]).T)
-        with running(data, lanes, dtype):
-            program = compiled(_solve_lanes, data.profile, False)
-            solution = program(lanes, attempt.applied(request, max_iter), curvature)
+        lines, limited = (
+            lines_of(items[np.resize(places, width)]),
+            attempt.applied(request, max_iter),
+        )
+        with running(data, rows, dtype):
+            if data.at_once:
+                lanes = data.reweighted(
+                    rows, jax.tree.map(lambda a: Lanes(a[: len(places)]), lines)
+                )
+                # Lanes pick columns of their own, and only lanes can be indexed by lanes.
+                l2, frozen = (spread(a, len(places)) for a in (limited.l2, limited.frozen))
+                limited = limited._replace(l2=l2, frozen=frozen)
+                solution = solve(lanes, limited, curvature)[0]
+                return jax.tree.map(lambda a: spread(a, len(places)).values, solution)
+            lanes = data.reweighted(rows, jax.tree.map(np.transpose, lines))
+            program = compiled(_solve_lanes, data.profile, False, "labelled")
+            solution = program(lanes, limited, curvature, lines.y is not None)
         return jax.tree.map(lambda a: np.asarray(a)[: len(places)], solution)
 
     with running(data, rows, dtype) as run:
@@ -83,39 +131,12 @@ def fit_lanes(
     for start in range(0, len(slow), width):
         places = slow[start : start + width]
         _overwrite(solutions, places, solve_some(places, most))
-
-    fits, narrow = task.result(solutions, l2, l1), True
-    overflowed = (solutions.status == Status.INVALID_INPUT) & (dtype != task.widest)
-    for lane in np.flatnonzero(solutions.stopped_short | overflowed).tolist():
-        alone = optimum(task, l2, l1, warm, weights_of(items[lane : lane + 1])[0])
-        warm = alone.warm._replace(params=warm.params)
-        _overwrite(fits, lane, alone.fit)
-        narrow &= alone.fit.params.w.dtype == FLOAT32
-    return task.narrowed(fits, solutions) if narrow else fits
+    return solutions
 
 
-def _fit_in_turn(
-    task: Task,
-    l2: Matrix,
-    l1: Matrix,
-    warm: WarmStart,
-    items: Matrix,
-    weights_of: Callable[[Matrix], Matrix],
-    progress: Progress | None,
-) -> Fit:
-    """NumPy has no vmap."""
-    size = min(len(items), max(task.data.profile.lane_entries // task.data.n_rows, 1))
-    task, fits = replace(task, polishes=False), []
-    with quiet_blas():
-        measured = optimum(task, l2, l1, warm._replace(keeps_curvature=True)).warm
-        warm = measured._replace(params=warm.params)
-        for start in range(0, len(items), size):
-            lines = weights_of(np.resize(items[start : start + size], (size, *items.shape[1:])))
-            for weights in lines[: len(items) - start]:
-                fits.append(optimum(task, l2, l1, warm, weights).fit)
-                if progress is not None:
-                    progress(len(fits), len(items))
-    return stacked(fits)
+def _shares_products(task: Task) -> bool:
+    entries = task.data.layout.block_rows * (task.data.n_features + 1) ** 2
+    return task.data.entries_per_row is None and entries <= PIECE_ENTRIES
 
 
 def _overwrite(lanes: T, places: np.ndarray | int, values: T) -> None:
@@ -123,14 +144,16 @@ def _overwrite(lanes: T, places: np.ndarray | int, values: T) -> None:
         field[places] = value
 
 
-def _solve_lanes(rows: Resident, request: Request, curvature: Measured) -> Solution:
-    """The weights have a last axis of lanes. x has none, so all lanes share each matrix product."""
+def _solve_lanes(rows: Resident, request: Request, curvature: Measured, labelled: bool) -> Solution:
+    """Weights, and labels of their own, have a last axis of lanes. x has none, so all lanes share
+    each matrix product."""
+    weight, y = rows.blocks.weight, rows.blocks.y
 
-    def lane(weight: Array) -> Solution:
-        blocks = rows.blocks._replace(weight=weight)
+    def lane(lines: Labelled) -> Solution:
+        blocks = lines.applied(rows.blocks, lambda part: part)
         return solve_whole(replace(rows, blocks=blocks), request, curvature)
 
-    return jax.vmap(lane, in_axes=-1)(rows.blocks.weight)
+    return jax.vmap(lane, in_axes=-1)(Labelled(weight, y if labelled else None))
 
 
 def _width(task: Task, plan: Plan, n_lanes: int) -> int:
@@ -139,5 +162,7 @@ def _width(task: Task, plan: Plan, n_lanes: int) -> int:
     entries += costs.k * (ENTRIES_PER_PARAMETER * costs.order + ENTRIES_PER_LOGIT * costs.n)
     entries += int(costs.k * block_rows * (costs.entries_per_row or 0))
     entries += 2 * block_rows * costs.order * costs.k * bool(plan.unpenalised)
-    most = max(costs.profile.lane_entries // entries, 1)
+    # Lanes on small data should stay in cache. On large data, they should share its reading.
+    room = min(SHARED_ROOM * costs.n * int(costs.entries_per_row or costs.order), MOST_ENTRIES)
+    most = max(max(costs.profile.lane_entries, room) // entries, 1)
     return -(-n_lanes // -(-n_lanes // most))

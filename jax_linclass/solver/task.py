@@ -113,6 +113,7 @@ class Task:
         )
         xp = jnp if data.traced else np
         if init is not None:
+            checks.check_is_params(init, "init")
             init = Params(*((jnp if has_tracer(a) else np).asarray(a, float) for a in init))
         with np.errstate(over="ignore"):
             l2, l1, shift = (

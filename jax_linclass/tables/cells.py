@@ -17,7 +17,7 @@ Stored: TypeAlias = Any  # an Arrow array, a NumPy vector, or LIBSVM's sparse ma
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _BLANK = "^(" + "|".join(re.sub("[?]", r"\\?", word) for word in MISSING) + ")$"
-_MIDNIGHT = re.compile(r"(?<=^\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?Z?$")
+_MIDNIGHT = re.compile(r"(?<=^\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?Z?$|(?<=:\d\d)\.0+$")
 
 
 class Texts(NamedTuple):
@@ -48,13 +48,28 @@ def as_texts(cells: Stored) -> Texts:
         numeric, dated = kind in "iuf", kind == "M"
     else:
         cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
-        numeric, dated = is_number(cells.type), pa.types.is_timestamp(cells.type)
+        cells = _spelt(cells)
+        numeric, dated = is_number(cells.type), pa.types.is_temporal(cells.type)
         coded = pc.dictionary_encode(cells, null_encoding="encode")
         codes, spellings = values_of(coded.indices), coded.dictionary.cast(pa.string()).to_pylist()
         spellings = [None if numeric and text == "nan" else text for text in spellings]
     if dated:
         spellings = [text and _MIDNIGHT.sub("", text) for text in spellings]
     return Texts(codes, spellings, numeric)
+
+
+def _spelt(cells: pa.Array) -> pa.Array:
+    """What Arrow cannot write as text. A duration gets its unit, as pandas writes it."""
+    if pa.types.is_duration(cells.type):
+        return pa.array(
+            [None if days != days else f"{days:.15g} days" for days in as_floats(cells)],
+            pa.string(),
+        )
+    if pa.types.is_nested(cells.type) or isinstance(cells.type, pa.BaseExtensionType):
+        return pa.array(
+            [None if cell is None else str(cell) for cell in cells.to_pylist()], pa.string()
+        )
+    return cells
 
 
 def as_floats(cells: Stored) -> np.ndarray:
@@ -64,9 +79,8 @@ def as_floats(cells: Stored) -> np.ndarray:
             return (cells - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
         return cells.astype(np.float64)
     cells = cells.cast(pa.timestamp("s")) if pa.types.is_date(cells.type) else cells
-    if pa.types.is_temporal(kind := cells.type):  # a duration is in seconds
-        per_unit = PER_SECOND[kind.unit] * (1 if pa.types.is_duration(kind) else 86400)
-        return as_floats(cells.cast(pa.int64())) / per_unit
+    if pa.types.is_timestamp(cells.type) or pa.types.is_duration(cells.type):
+        return as_floats(cells.cast(pa.int64())) / (86400 * PER_SECOND[cells.type.unit])
     values = values_of(cells.cast(pa.float64(), safe=False))
     return np.where(flags(cells.is_null()), np.nan, values) if cells.null_count else values
 

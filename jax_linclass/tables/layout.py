@@ -54,10 +54,12 @@ def find_layout(head: list[str], wanted: Sequence[str], form: Format, separators
         rows = parsed[separator]
         width, count = _usual_width(rows)
         best = max(rows[:TITLE_ROWS], key=matches)
-        # Spaces also stand within fields, so they must split the header and every row alike.
-        regular = separator != " " or (
-            len(best.cells) > 1 and all(len(r.cells) == width for r in rows if r.start > best.start)
-        )
+        # Spaces and commas also stand within fields, so they must split the header too.
+        regular = len(best.cells) > 1 or width == 1 or not (matches(best) or separator == " ")
+        if separator == " ":
+            regular &= width > 1 and all(
+                len(r.cells) == width for r in rows if r.start > best.start
+            )
         return regular, matches(best), width > 1, separator != " ", count / len(rows)
 
     limit = csv.field_size_limit(max(sum(map(len, head)), csv.field_size_limit()))
@@ -87,7 +89,7 @@ def find_layout(head: list[str], wanted: Sequence[str], form: Format, separators
         start = titles[-1].stop if titles else 0
         return Layout(*common, None, width, False, start, len(titles))
     skipped = rows.index(first)
-    names, labelled = _names(first.cells, rows[skipped + 1 :])
+    names, labelled = _names(first.cells, rows[skipped + 1 :], head)
     return Layout(*common, names, len(names), labelled, first.stop, skipped)
 
 
@@ -95,14 +97,21 @@ def _is_title(row: _Row, width: int) -> bool:
     return len(row.cells) < width and not any(map(is_value, row.cells))
 
 
-def _names(names: list[str], body: list[_Row]) -> tuple[list[str], bool]:
+def _names(names: list[str], body: list[_Row], head: list[str]) -> tuple[list[str], bool]:
     """One for each field, and whether the first is a row's label. R gives that no field at all."""
     width = _usual_width(body)[0] if body else len(names)
     firsts = [row.cells[0] for row in body]
     labels = len(set(firsts)) == len(firsts) > 0 and all(firsts)
     labels = labels and all(cell.isdecimal() or not is_value(cell) for cell in firsts)
     if any(any(row.cells[len(names) :]) for row in body if len(row.cells) == width):
-        if not labels or width > len(names) + 1 or is_id_name(names[0]):
+        # The field with no name could as well be the last, so numbers must be quoted or count rows.
+        numbers = [
+            int(cell)
+            for row, cell in zip(body, firsts)
+            if cell.isdecimal() and head[row.start][0] != '"'
+        ]
+        counting = numbers in ([*range(len(numbers))], [*range(1, len(numbers) + 1)])
+        if not (labels and counting) or width > len(names) + 1 or is_id_name(names[0]):
             raise ValueError(f"its header has {len(names)} names, but its rows have {width} fields")
         names = ["", *names]
     if not any(names[width:]):
@@ -129,14 +138,16 @@ def _usual_width(rows: list[_Row]) -> tuple[int, int]:
 def _looks_like_header(rows: list[_Row]) -> bool:
     """Words above numbers are names. So, in a table of words, are words that never recur."""
     first, *body = (row.cells for row in rows)
-    if len(first) > 2 and first == [str(place) for place in range(len(first))]:
-        return True  # as pandas names columns
+    numbers = [int(cell) for cell in first if cell.isdecimal()]
+    counting = len(numbers) > 2 and numbers == [*range(numbers[0], numbers[0] + len(numbers))]
+    if counting and (numbers[0] > 1000 or len(numbers) == len(first) > numbers[0] == 0):
+        return True  # years, or as pandas names columns
     above_numbers, recurs = [], False
     for name, *cells in zip(first, *(cells for cells in body if len(cells) == len(first))):
         cells = [cell for cell in cells if not is_missing(cell)]
         recurs |= name in cells
         if not is_missing(name) and 2 * sum(map(is_value, cells)) > len(cells):
-            above_numbers.append(not is_value(name))
+            above_numbers.append(not is_value(name) and any(map(str.isalpha, name)))
     if above_numbers:
         return 2 * sum(above_numbers) >= len(above_numbers)
     return not recurs and not any(map(is_value, first))

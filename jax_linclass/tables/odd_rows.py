@@ -3,7 +3,7 @@
 import math
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -14,19 +14,21 @@ from jax_linclass.tables.values import is_missing, is_unit, is_value, loose_numb
 
 HEAD_ROWS, HEAD_CELLS, BATCH_CELLS = 200, 20_000, 2**22
 MOST_EXTRA_HEADERS = 2
+TAIL_ROWS = 4  # in which totals may stand, above any footnotes
 FEWEST_ROWS = 20  # for a label that never recurs to mean anything
 FEWEST_TERMS = 8  # in a sum, for a match to be no accident
-TOTALS = re.compile(r"(grand |sub)?totals?\b.{0,12}", re.IGNORECASE)
+TOTALS = re.compile(r"((grand |sub)?totals?\b.{0,12})|average|mean", re.IGNORECASE)
 
 
-def without_odd_rows(table: Table, form: Format, notify: Notify) -> Table:
+def without_odd_rows(table: Table, form: Format, notify: Notify, known: Collection[str]) -> Table:
+    """`known` are cells that training met, which are therefore data."""
     if form.odd_rows == "keep" or table.n_rows < 2 or table.target is not None:
         return table
     places = [place for place, kind in enumerate(table.storage) if kind != "other"]
     size = min(HEAD_ROWS, max(HEAD_CELLS // len(table.names), 8))
     first = next((batch for batch in table.scan(places, size) if len(batch[0])), [])
     head = {place: _words(cells) for place, cells in zip(places, first)}
-    odd = {} if not head else dict([*_headers(table, head), *_totals(table, head)])
+    odd = {} if not head else dict([*_headers(table, head, known), *_totals(table, head)])
     for row, what in sorted(odd.items()):
         if form.odd_rows is None:
             raise ValueError(
@@ -47,12 +49,15 @@ def _words(cells: Stored) -> list[str]:
     ]
 
 
-def _headers(table: Table, head: dict[int, list[str]]) -> Iterator[tuple[int, str]]:
+def _headers(
+    table: Table, head: dict[int, list[str]], known: Collection[str]
+) -> Iterator[tuple[int, str]]:
     """Leading rows whose cells are unlike all below them, and repeats of the header."""
     for row in range(min(MOST_EXTRA_HEADERS, len(next(iter(head.values()))) - 1)):
         over_values, over_labels = [], []
         for cells in head.values():
             cell, below = cells[row], [*filter(None, cells[row + 1 :])]
+            cell = cell * (cell not in known)
             if cell and 2 * sum(map(is_value, below[:20])) > len(below[:20]):
                 over_values.append(None if is_value(cell) or below[1:].count(cell) else cell)
             elif cell and len(below) >= max(FEWEST_ROWS, 5 * len(set(below))):
@@ -60,9 +65,11 @@ def _headers(table: Table, head: dict[int, list[str]]) -> Iterator[tuple[int, st
         n_strange = len(over_values) + sum(over_labels)
         if None in over_values or not (over_values or all(over_labels)):
             break
-        if n_strange < 2 and not any(is_unit(str(cell)) for cell in over_values):
+        if n_strange < 1 + (table.named or not over_values) and not any(
+            is_unit(str(cell)) for cell in over_values
+        ):
             break
-        yield row, "units or a second header"
+        yield row, "units or a second header" if table.named else "a header"
     if table.named and len(head) > 1 and set(table.storage) <= {"text", "string"}:
         places, start = [*head][-4:], 0
         for columns in table.scan(places, BATCH_CELLS):
@@ -76,30 +83,41 @@ def _headers(table: Table, head: dict[int, list[str]]) -> Iterator[tuple[int, st
 
 
 def _totals(table: Table, head: dict[int, list[str]]) -> Iterator[tuple[int, str]]:
-    """A last row that says so, or that is the sum of the others in half its columns of numbers."""
-    batches = table.scan([*head], max(BATCH_CELLS // len(head), 1))
-    (final,) = deque((batch for batch in batches if len(batch[0])), maxlen=1)
-    last = {place: _words(cells[len(cells) - 1 :])[0] for place, cells in zip(head, final)}
-    head = {place: cells[: table.n_rows - 1] for place, cells in head.items()}
-    labels = {place: word for place, word in last.items() if word and not is_value(word)}
-    said = any(TOTALS.fullmatch(word) and word not in head[place] for place, word in labels.items())
-    numbers = {p: x for p, word in last.items() if not math.isnan(x := loose_number(word))}
-    large = [
-        p for p, x in numbers.items() if not any(abs(loose_number(c)) >= abs(x) for c in head[p])
+    """One of the last rows that says so, or that is the sum of those above it."""
+    batches = deque(table.scan([*head], max(BATCH_CELLS // len(head), TAIL_ROWS)), maxlen=2)
+    tails = [
+        [word for cells in parts for word in _words(cells[max(len(cells) - TAIL_ROWS, 0) :])]
+        for parts in zip(*batches)
     ]
-    if said and table.n_rows > FEWEST_ROWS and (large or next(iter(labels)) == min(head)):
-        yield table.n_rows - 1, "totals"
-    elif large and table.n_rows > FEWEST_TERMS:
-        sums, counts = np.zeros((2, len(numbers)))
-        for columns in table.scan([*numbers], max(BATCH_CELLS // len(numbers), 1)):
-            values = np.nan_to_num(
-                [_numbers(table.storage[p], c) for p, c in zip(numbers, columns)]
-            )
-            sums, counts = sums + values.sum(axis=1), counts + (values != 0).sum(axis=1)
-        totals = np.array([*numbers.values()])
-        match = np.isclose(sums - totals, totals, 1e-4, 0.0051) & (counts > FEWEST_TERMS)
-        if 2 * match.sum() >= len(numbers) or match[np.isin([*numbers], large)].sum() >= 2:
-            yield table.n_rows - 1, "totals"
+    for back in range(1, min(TAIL_ROWS, len(tails[0]), table.n_rows - FEWEST_TERMS) + 1):
+        row, cells = table.n_rows - back, {p: tail[-back] for p, tail in zip(head, tails)}
+        labels = {place: word for place, word in cells.items() if word and not is_value(word)}
+        numbers = {p: x for p, word in cells.items() if not math.isnan(x := loose_number(word))}
+        large = [
+            p
+            for p, x in numbers.items()
+            if not any(abs(loose_number(c)) >= abs(x) for c in head[p][:row])
+        ]
+        said = any(
+            TOTALS.fullmatch(word) and word not in head[p][:row] for p, word in labels.items()
+        )
+        said = said and row >= FEWEST_ROWS and (bool(large) or next(iter(labels)) == min(head))
+        if said or (large and _adds_up(table, row, numbers, large)):
+            yield row, "totals"
+        elif numbers:
+            return
+
+
+def _adds_up(table: Table, row: int, numbers: dict[int, float], large: list[int]) -> bool:
+    """In half the row's columns of numbers, or in two where it is the largest."""
+    sums, counts = np.zeros((2, len(numbers)))
+    above = table.without(range(row, table.n_rows))
+    for columns in above.scan([*numbers], max(BATCH_CELLS // len(numbers), 1)):
+        values = np.nan_to_num([_numbers(table.storage[p], c) for p, c in zip(numbers, columns)])
+        sums, counts = sums + values.sum(axis=1), counts + (values != 0).sum(axis=1)
+    match = np.isclose(sums, [*numbers.values()], 1e-4, 0.0051) & (counts >= FEWEST_TERMS)
+    telling = match[np.isin([*numbers], large)].sum()
+    return telling >= 2 or (telling > 0 and 2 * match.sum() >= len(numbers))
 
 
 def _numbers(storage: str, cells: Stored) -> np.ndarray:

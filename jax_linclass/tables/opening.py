@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -59,7 +59,9 @@ PACKED = {b"\x1f\x8b\x08": ".gz", b"\xfd7z": ".xz"}
 
 
 @contextmanager
-def open_table(data: Data, wanted: Sequence[str], form: Format, notify: Notify) -> Iterator[Table]:
+def open_table(
+    data: Data, wanted: Sequence[str], form: Format, notify: Notify, known: Collection[str] = ()
+) -> Iterator[Table]:
     """`wanted` are the names to look for in a header, the target's first."""
     is_path = isinstance(data, str | os.PathLike)
     if not is_path and column_names(data) is None:
@@ -75,7 +77,7 @@ def open_table(data: Data, wanted: Sequence[str], form: Format, notify: Notify) 
                 else typed.open_frame(data)
             )
         table = replace(table, source=source, scan=_named(table.scan, source))
-        yield without_odd_rows(table, form, notify)
+        yield without_odd_rows(table, form, notify, known)
 
 
 @contextmanager

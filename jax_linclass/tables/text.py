@@ -92,6 +92,7 @@ def _copy(lines: Iterable[str], out: TextIO, layout: Layout, form: Format, notif
     if layout.spaced:
         lines = map(_joiner(layout), records(lines, layout.separator, layout.quotes))
     spaces = " \t\n".replace(layout.separator, "") if layout.width > 1 else " \t\n"
+    spaces += "\x1a"  # with which DOS ends a file
     n_lines, held, nothing = 0, [], spaces + layout.separator
     for line in lines:
         if not line.strip(nothing):
@@ -102,7 +103,7 @@ def _copy(lines: Iterable[str], out: TextIO, layout: Layout, form: Format, notif
             n_lines, held = n_lines + sum(map(bool, held)), []
         out.write(line if line[-1] == "\n" else line + "\n")
         n_lines += 1
-    # One empty last row may be meant. Several are what a spreadsheet leaves.
+    # An empty row that alone ends the file may be meant. More is what a spreadsheet leaves.
     empty = [line + "\n" for line in held if line]
     if empty and len(held) > 1 and form.odd_rows != "keep":
         notify(f"Skipped {len(empty):,} empty row(s) at the end. See --odd-rows keep.")
@@ -154,7 +155,9 @@ def _parse(body: Path, cells: Path, layout: Layout) -> int:
             raise ValueError(f"a row is over {BLOCK_BYTES >> 20} MB long. {QUOTE_ADVICE}") from None
         text, found = invalid[0].text, invalid[0].actual_columns
         advice = (
-            f". {QUOTE_ADVICE}" if layout.quotes and ("\n" in text or text.count('"') % 2) else ""
+            f". {QUOTE_ADVICE}"
+            if layout.quotes and ("\n" in text or text.count('"') % 2)
+            else ". Mend or delete it"
         )
         place = _line(body, layout, text.partition("\n")[0].__eq__)
         raise ValueError(f"{place} has {found} field(s), not {layout.width}{advice}") from None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -39,10 +40,12 @@ def open_frame(frame: Any) -> Table:
 
 def _from_pandas(series: Any) -> pa.Array:
     series = series.sparse.to_dense() if hasattr(series, "sparse") else series
-    try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # objects of several types
-        return pa.array(series.map(str), pa.string(), mask=np.asarray(series.isna()))
+    kind = getattr(series.dtype, "categories", series).dtype
+    with suppress(pa.ArrowException, OverflowError):  # of objects of several types
+        if not str(kind).startswith(("interval", "period")):
+            return pa.array(series, from_pandas=True)
+    texts = pa.array([*map(str, series)], pa.string(), mask=np.asarray(series.isna()))
+    return texts.dictionary_encode() if series.dtype == "category" else texts
 
 
 def open_parquet(path: Path) -> Table:
@@ -136,13 +139,14 @@ def _table(
 
 
 def _storage(kind: pa.DataType) -> Storage:
-    if is_number(kind) or pa.types.is_duration(kind) or pa.types.is_null(kind):
+    if is_number(kind) or pa.types.is_null(kind):
         return "number"
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         return "date"
     if pa.types.is_dictionary(kind) or pa.types.is_boolean(kind) or pa.types.is_time(kind):
         return "category"
-    return "string" if kind in (pa.string(), pa.large_string(), pa.string_view()) else "other"
+    written = kind in (pa.string(), pa.large_string(), pa.string_view())
+    return "string" if written or pa.types.is_duration(kind) else "other"
 
 
 def _holds_vectors(kind: pa.DataType) -> bool:

@@ -13,6 +13,7 @@ MAX_VALUE_LENGTH = 400  # longer text is no number or date
 USUAL_FIRST_YEAR = 1969  # of the hundred that two digits stand for, as in POSIX
 
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\u200b\ufeff]")
+_LOOKALIKES = str.maketrans("\u2212\u2019", "-'")
 _ID_NAME = re.compile(r"(.*\W)?(id|uuid)|index|row\W?(names?|number)|unnamed: 0")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,3})?", re.ASCII)
 _WHOLE_NUMBER = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:\.0+)?", re.ASCII)
@@ -28,13 +29,19 @@ CURRENCY = re.compile(r"[a-z]{0,2}\$|[€£¥₹₩₽₺₪₱฿]|\b(?:usd|eur
 SURE_UNIT = re.compile(
     rf"{CURRENCY.pattern}|°[cf]?|[kmcμ][gmls]|lbs?|oz|ft|min|(year|month|week|day|hour)s?|\w+/\w+"
 )
-_UNIT = re.compile(r"(?<=\d)( ?(%|°[cf]?|[kmcμ]?[gmls]|lbs?|oz|ft|min)| [^\W\d_]+(/[^\W\d_]+)?)$")
-_BOUND = re.compile(r"^(?:[<>]=?|[≤≥~]) ?(?=\S)|(?<=\d) ?\+$")
-_DATE = re.compile(
-    r"(\d{1,4}|[a-z]{3,9})[-/., ]+(\d{1,2}|[a-z]{3,9})[-/., ]+(\d{1,4})(?:,?[ t](\d\d?)"
-    r"(?::(\d\d)(?::(\d\d(?:\.\d+)?))?)? ?([ap]m)? ?(?:z|utc|([+-])(\d\d):?(\d\d)?)?)?"
+_UNIT = re.compile(
+    r"(?<=\d)( ?(%|°[cf]?|[kmcμ]?[gmls]|lbs?|oz|ft|min)| [^\W\d_]+[23.]?(/[^\W\d_]+[23]?)?)$"
 )
-_YEAR_MAY_LEAD = re.compile(r"\d\d[-/]\d\d[-/]\d\d(?!\d)")
+_NO_CENTS = re.compile(r"(?<=\d)[.,]--?$")  # as in 54,-
+_BOUND = re.compile(r"^(?:[<>]=?|[≤≥~]) ?(?=\S)|(?<=\d) ?\+$")
+_BETWEEN = r"(?:[-/., 年月]+|(?<=\d)(?=[a-z])|(?<=[a-z])(?=\d))"
+_DATE = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    rf"(\d{{1,4}}|[a-z]{{3,9}}){_BETWEEN}(\d{{1,2}}|[a-z]{{3,9}}){_BETWEEN}(\d{{1,4}})日?"
+    r"(?:,?[ t](\d\d?)"
+    r"(?::(\d\d)(?::(\d\d(?:\.\d+)?))?)? ?([ap]m)? ?(?:z|utc|gmt)?(?:([+-])(\d\d?):?(\d\d)?)?)?"
+)
+_YEAR_MAY_LEAD = re.compile(r"\d\d[-/.]\d\d[-/.]\d\d(?!\d)")
 
 
 def tidy(text: str) -> str:
@@ -45,7 +52,7 @@ def tidy(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", tidy(text)).casefold().replace("\u2212", "-")
+    return unicodedata.normalize("NFKC", tidy(text)).casefold().translate(_LOOKALIKES)
 
 
 def name_key(name: str) -> str:
@@ -80,13 +87,22 @@ def split_unit(text: str) -> tuple[str, str]:
     found = CURRENCY.search(text) or _UNIT.search(text)
     if not found:
         return text, ""
-    return (text[: found.start()].strip() + text[found.end() :].strip()), found[0].strip()
+    return (text[: found.start()].strip() + text[found.end() :].strip()), singular(found[0].strip())
+
+
+def singular(unit: str) -> str:
+    return unit.removesuffix("s") if len(unit) > 2 and unit.isalpha() else unit
 
 
 def is_unit(text: str) -> bool:
     """As a row of units spells one."""
     text = folded(text)
     return bool(re.fullmatch(r"[(\[].+[)\]]|[%gmls]", text) or SURE_UNIT.fullmatch(text))
+
+
+def may_be_a_share(text: str) -> bool:
+    """As a workbook stores a percentage: 0.53 for 53%."""
+    return not split_unit(text)[1] and 0 < abs(loose_number(text)) < 1
 
 
 def without_bound(text: str) -> str:
@@ -96,7 +112,7 @@ def without_bound(text: str) -> str:
 
 def parse_number(text: str, decimal: str) -> float:
     """The number, with `decimal` either "point" or "comma", or NaN."""
-    text = folded(text)
+    text = _NO_CENTS.sub("", folded(text))
     if text.endswith("-") or (text.startswith("(") and text.endswith(")")):  # as accountants do
         text = "-" + text.strip("()-")
     if len(text) > MAX_VALUE_LENGTH or not _NUMBER[decimal].fullmatch(text):
@@ -125,13 +141,14 @@ def date_fields(text: str, order: str) -> tuple[str | None, ...] | None:
         fields = third, first, second
     elif len(first) == 4 or (order == "year-first" and _YEAR_MAY_LEAD.match(text)):
         fields = first, second, third
-    elif second.isalpha() or "." in text[:3] or order == "day-first":
+    elif second.isalpha() or order == "day-first":
         fields = third, second, first
     elif order == "month-first":
         fields = third, first, second
     else:
         return None
-    return (*fields, *time) if len(fields[0]) in (2, 4) else None
+    known = not fields[1].isalpha() or fields[1][:3] in MONTHS
+    return (*fields, *time) if known and len(fields[0]) in (2, 4) else None
 
 
 def parse_date(text: str, order: str, first_year: int = USUAL_FIRST_YEAR) -> float:

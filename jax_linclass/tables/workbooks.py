@@ -58,7 +58,8 @@ def _asked_for(names: list[str], sheet: str) -> str:
 
 def _spelt(cell: object) -> str:
     """So that it can be read in only one way."""
-    cell = cell.total_seconds() if isinstance(cell, timedelta) else cell
+    if isinstance(cell, timedelta):
+        return f"{_spelt(cell / timedelta(days=1))} days"
     if not isinstance(cell, float):
         return str(cell)
     return (text := str(cell).removesuffix(".0")) + "0" * bool(LIKE_THOUSANDS.fullmatch(text))

@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,11 @@ from jax_linclass.core.model import Params
 from jax_linclass.core.step import TrainState, train_step, widened
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.output.atomic import replacing
+from jax_linclass.runtime.control import item, stacked
+from jax_linclass.runtime.tracing import to_host
+from jax_linclass.training.watching import Best, Seen
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 2
 SIGNATURE_TOLERANCE = 1e-4  # since another machine may resume the run
@@ -29,6 +34,8 @@ class Progress(NamedTuple):
     log: list[tuple]
     # That of the gradient function, and then the optimiser's for each part. Version 1 has none.
     signatures: list[float]
+    seen: list[Seen]  # after each whole epoch
+    best: Best | None
 
 
 def fingerprint(values: Iterable[object]) -> int:
@@ -89,8 +96,10 @@ def bowl_step(
     return train_step(state, None, None, optimizer, False, lambda *_: slope, height)[0]  # type: ignore[arg-type]
 
 
-def save(path: str | os.PathLike, run: int, progress: Progress) -> None:
-    state, log, signatures = progress
+def save(path: str | os.PathLike, run: int, progress: Progress, sample: Seen) -> None:
+    """A monitor is known by its `sample`: what it sees in made-up parameters."""
+    state, log, signatures, seen, best = progress
+    watched = jax.tree.leaves((stacked([sample, *seen]), best))
     with replacing(path) as file:
         np.savez(
             file,
@@ -99,13 +108,14 @@ def save(path: str | os.PathLike, run: int, progress: Progress) -> None:
             run=run,
             log=np.array(log, np.float64),
             signatures=np.array(signatures, np.float64),
+            **{f"watched_{i}": _plain(leaf) for i, leaf in enumerate(watched)},  # type: ignore[arg-type]
         )
 
 
-def resume(path: str | os.PathLike, run: int, start: TrainState) -> Progress:
+def resume(path: str | os.PathLike, run: int, fresh: Progress, sample: Seen) -> Progress:
     """The saved progress, or none if there is no file yet."""
     if not os.path.exists(path):
-        return Progress(start, [], [])
+        return fresh
     try:
         with np.lib.npyio.NpzFile(open(path, "rb"), own_fid=True) as file:
             saved = dict(file)
@@ -116,16 +126,35 @@ def resume(path: str | os.PathLike, run: int, start: TrainState) -> Progress:
         raise ValueError(f"{path} is from a newer jax_linclass. Upgrade to resume it.")
     if saved["run"] != run:
         raise _foreign(path, "other data, settings or starting state")
-    leaves, structure = jax.tree.flatten(start)
-    leaves = [_restored(saved[f"arr_{i}"], leaf) for i, leaf in enumerate(leaves)]
-    log = [tuple(line) for line in saved["log"]]
-    return Progress(jax.tree.unflatten(structure, leaves), log, list(saved.get("signatures", [])))
+
+    def restored(prefix: str, like: T) -> T:
+        leaves, structure = jax.tree.flatten(like)
+        if sum(name.startswith(prefix) for name in saved) != len(leaves):
+            raise _foreign(path, "another monitor")
+        leaves = [_restored(saved[f"{prefix}{i}"], leaf) for i, leaf in enumerate(leaves)]
+        return jax.tree.unflatten(structure, leaves)
+
+    stack, best = restored("watched_", (sample, fresh.best))
+    for now, before in zip(jax.tree.leaves(sample), jax.tree.leaves(item(stack, 0))):
+        if now.shape != before.shape or not _alike(np.float64(before), np.float64(now)).all():
+            raise _foreign(path, "another monitor")
+    count = min(map(len, jax.tree.leaves(stack)), default=0)
+    log, seen = [*map(tuple, saved["log"])], [to_host(item(stack, i)) for i in range(1, count)]
+    return Progress(
+        restored("arr_", fresh.state), log, list(saved.get("signatures", [])), seen, best
+    )
+
+
+def _alike(before: Matrix, now: Matrix) -> Matrix:
+    return np.isclose(before, now, SIGNATURE_TOLERANCE, 0, equal_nan=True)
 
 
 def check_signatures(path: str | os.PathLike, saved: list[float], found: list[float]) -> None:
-    same = np.isclose(saved, found[: len(saved)], SIGNATURE_TOLERANCE, 0, equal_nan=True)
+    same = _alike(saved, found[: len(saved)])
     if not same.all():
-        raise _foreign(path, "another optimiser or schedule" if same[0] else "another grad_fn")
+        raise _foreign(
+            path, "another optimiser or schedule" if same[0] else "another grad_fn or loss_fn"
+        )
 
 
 def _foreign(path: str | os.PathLike, difference: str) -> ValueError:

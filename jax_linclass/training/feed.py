@@ -15,7 +15,7 @@ from scipy import sparse
 from jax_linclass.core.losses import Scalar
 from jax_linclass.core.model import Params
 from jax_linclass.core.step import TrainState, widened
-from jax_linclass.functions import checked, guarded
+from jax_linclass.functions import checked
 from jax_linclass.inputs import checks, sources
 from jax_linclass.inputs.batch import Batch, Matrix
 from jax_linclass.rows import staging
@@ -25,9 +25,10 @@ from jax_linclass.runtime import meshes
 from jax_linclass.runtime.sizes import round_up
 from jax_linclass.runtime.tracing import exact_arithmetic, has_tracer, to_host
 from jax_linclass.training import checkpoint, sharded
-from jax_linclass.training.epochs import run_epochs
+from jax_linclass.training.epochs import Epochs, run_epochs
 from jax_linclass.training.mixing import shuffled_reader
 from jax_linclass.training.step import Method
+from jax_linclass.training.watching import Watch
 
 
 class Staged(NamedTuple):
@@ -45,15 +46,15 @@ class Feed:
     options: dict  # any `l2`
     mean_weight: Matrix
 
-    def run(self, state: TrainState, staged: Staged, epochs: int) -> tuple[TrainState, tuple]:
-        """The new state, and each epoch's loss, gradient error and last step."""
-        (rows, n_rows), first_step, mesh = staged, state.step, self.data.mesh
+    def run(
+        self, state: TrainState, staged: Staged, epochs: int, watch: Watch | None = None
+    ) -> tuple[TrainState, Epochs]:
+        (rows, n_rows), mesh = staged, self.data.mesh
         settings = self.options, self.method, n_rows, epochs, self.batch_size, mesh
-        state, metrics = run_epochs(self.key, state, rows, *settings)
-        if meshes.spans_processes(mesh) and not has_tracer(state):
-            state, metrics = to_host((state, metrics))
-        steps = np.arange(1, epochs + 1, dtype=np.int32) * -(-n_rows // self.batch_size)
-        return state, (*metrics, first_step + steps)
+        result = run_epochs(self.key, state, rows, watch, *settings)
+        return (
+            to_host(result) if meshes.spans_processes(mesh) and not has_tracer(result) else result
+        )
 
     def stage(self, batch: Batch) -> Staged:
         x, y, weight, offset = batch
@@ -96,9 +97,7 @@ class Feed:
 
     def rough_loss(self, params: Params) -> Scalar:
         """The loss on the first few rows: a yardstick for divergence."""
-        value = guarded.loss(
-            widened(params), *self._first_rows(), **self.method.keywords(self.options)
-        )
+        value = self.method.functions(self.options)[1](widened(params), *self._first_rows())
         return value if has_tracer(value) else meshes.gather(self.data.mesh, value).max()
 
     def gradient_signature(self, params: Params) -> float:
@@ -107,14 +106,11 @@ class Feed:
         ones = checkpoint.made_up(widened(params), 0)
         size = 1 + jnp.max(abs(x) @ ones.w)
         point = jax.tree.map(lambda part: part / size, ones)
-        keywords = self.method.keywords(self.options)
+        keywords: dict = {}
         if self.data.mesh is not None or next(self.data.chunks()).sample_weight is not None:
-            keywords = keywords | {
-                "sample_weight": np.ones(len(y), self.dtype),
-                "total_weight": len(y),
-            }
+            keywords = {"sample_weight": np.ones(len(y), self.dtype), "total_weight": len(y)}
         with exact_arithmetic(float64=False):
-            gradient = checked.unchecked(self.method.grad_fn)(point, x, y, **keywords)
+            gradient = self.method.functions(self.options)[0](point, x, y, **keywords)
         return float(sum(jnp.sum(jnp.abs(part) * weight) for part, weight in zip(gradient, ones)))
 
     def _first_rows(self) -> tuple[Matrix, Matrix]:
@@ -125,7 +121,7 @@ class Feed:
 
     def identity(self, state: TrainState) -> Iterator[object]:
         """What decides a run, but for its length and for the functions that it was given."""
-        options = self.method.keywords(self.options)
+        options = self.options | checked.given(kind=self.method.kind)
         yield jax.random.key_data(self.key), state, self.batch_size, repr(sorted(options))
         l2, own_type = options.get("l2"), jax.dtypes.canonicalize_dtype(state.params.w.dtype)
         yield l2 if l2 is None else l2.astype(own_type), options.get("kind")
@@ -135,6 +131,7 @@ class Feed:
         sizes = (np.abs(after - before).max() for after, before in zip(moved.params, state.params))
         yield repr([f"{size:.3e}" for size in sizes])
         yield from self.data.chunks()
+        yield None if self.method.bias else "no bias"
 
 
 def mean_weight(data: Dataset) -> Matrix:

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jax_linclass.core.losses import Scalar
 from jax_linclass.core.model import Params
+from jax_linclass.training.epochs import Epochs
 
 MISMATCH = 1e-3  # rounding stays a hundred times below it, and an error of 1% is ten times above
 DIVERGED = 10  # times the loss at the start
@@ -22,12 +23,18 @@ class History(NamedTuple):
         grad_error: against `jax.grad` on the epoch's first batch, or NaN if it was not verified.
         step: the step count at the epoch's end.
         diverged: whether the loss was not finite, or over ten times that at the start.
+        monitored: what `monitor` gave at the epoch's end, stacked; or None.
+        validation_loss: the loss on the `validation` rows then, with no penalty; or None.
+
+    A run that stops early has fewer entries or, under a trace, NaN in the rest.
     """
 
     loss: Float[Array, " epochs"]
     grad_error: Float[Array, " epochs"]
     step: Int[Array, " epochs"]
     diverged: Bool[Array, " epochs"]
+    monitored: PyTree = None
+    validation_loss: Float[Array, " epochs"] | None = None
 
 
 class TrainingError(RuntimeError):
@@ -39,16 +46,19 @@ class TrainingError(RuntimeError):
 
 
 @jax.jit
-def record(loss: Array, grad_error: Array, step: Array, first_loss: Scalar, end: Params) -> History:
-    guessing = np.log(max(len(end.b), 2))
-    diverged = ~(loss <= DIVERGED * jnp.fmax(first_loss, guessing))
+def record(epochs: Epochs, first_loss: Scalar, end: Params) -> History:
+    loss, grad_error, step, seen, ran = epochs
+    diverged = ran & ~(loss <= DIVERGED * jnp.fmax(first_loss, np.log(max(len(end.b), 2))))
     broken = ~(jnp.isfinite(end.w).all() & jnp.isfinite(end.b).all())
-    return History(loss, grad_error, step, diverged.at[-1].max(broken))
+    return History(loss, grad_error, step, diverged.at[-1].max(broken), *(seen or ()))
 
 
-def check_run(history: History, verified: bool, finished: bool) -> None:
-    """A high loss is forgiven until the end, since a falling rate may still bring it down."""
-    loss, error, _, diverged = (np.asarray(field) for field in history)
+def check_run(history: History, verified: bool, forgiving: bool) -> None:
+    """A high loss is forgiven until the end, since a falling rate may still bring it down.
+
+    A `forgiving` run returns its best state, so one sound epoch is enough.
+    """
+    loss, error, _, diverged = (np.asarray(field) for field in history[:4])
     wrong = (error > MISMATCH) | (verified & np.isnan(error) & (np.arange(len(loss)) == 0))
     if wrong.any():
         raise TrainingError(
@@ -57,7 +67,7 @@ def check_run(history: History, verified: bool, finished: bool) -> None:
             "it out to use the built-in gradient.",
             history,
         )
-    if not np.isfinite(loss).all() or (finished and diverged[-1]):
+    if not np.isfinite(loss).all() or (diverged.all() if forgiving else diverged[-1]):
         raise TrainingError(
             f"Training diverged: the loss is {loss[-1]:.3g} in epoch {len(loss)}. Lower the "
             "learning rate, or standardise the columns of x.",

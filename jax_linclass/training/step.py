@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike
@@ -17,11 +18,13 @@ from jax_linclass.functions import checked, guarded
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Features, Matrix, Numbers
 from jax_linclass.inputs.frames import column_names
+from jax_linclass.inputs.hints import with_hints
 from jax_linclass.rows.sparse import Sparse
 from jax_linclass.runtime.compiling import compiler_options
 from jax_linclass.runtime.explicit import on_any_mesh
 from jax_linclass.runtime.profile import device_profile
 from jax_linclass.runtime.tracing import in_transformation
+from jax_linclass.training.mistakes import check_optimizer, check_state, check_state_suits
 
 MOST_METHODS = 64
 _READY = (float, jax.Array)
@@ -36,6 +39,32 @@ class Method(NamedTuple):
     grad_fn: Callable[..., Params]
     precision: str
     kind: str | None
+    loss_fn: Callable[..., Array] = checked.loss
+    bias: bool = True
+
+    @property
+    def by_autodiff(self) -> bool:
+        return self.loss_fn is not checked.loss and self.grad_fn is checked.grad
+
+    @property
+    def verifies(self) -> bool:
+        return self.verify and not self.by_autodiff
+
+    def functions(self, options: dict) -> tuple[Callable, Callable, Callable]:
+        """The gradient, the loss and the terms' sizes, of params, x and y."""
+        grad_fn = None if self.by_autodiff else checked.unchecked(self.grad_fn)
+        keywords = options if self.kind is None else options | {"kind": self.kind}
+        gradient, loss, sizes = guarded.with_options(
+            grad_fn, checked.unchecked(self.loss_fn), keywords
+        )
+        return (
+            lambda *args, **more: self.held(gradient(*args, **more)),
+            lambda params, *args, **more: loss(self.held(params), *args, **more),
+            sizes,
+        )
+
+    def held(self, params: Params) -> Params:
+        return params if self.bias else params._replace(b=jnp.zeros_like(params.b))
 
     def step(
         self, state: TrainState, x: Matrix, y: Array, options: dict, over: Callable = lambda fn: fn
@@ -44,15 +73,12 @@ class Method(NamedTuple):
 
         The gradient that is checked is the one that is applied, so then both are at full precision.
         """
-        grad_fn, *others = guarded.with_options(
-            checked.unchecked(self.grad_fn), self.keywords(options)
-        )
-        with jax.default_matmul_precision("highest" if self.verify else self.precision):
-            functions = map(over, (grad_fn, *others))
-            return core.train_step(state, x, y, self.optimizer, self.verify, *functions)
-
-    def keywords(self, options: dict) -> dict:
-        return options if self.kind is None else options | {"kind": self.kind}
+        state, functions = state._replace(params=self.held(state.params)), self.functions(options)
+        with jax.default_matmul_precision("highest" if self.verifies else self.precision):
+            state, metrics = core.train_step(
+                state, x, y, self.optimizer, self.verifies, *map(over, functions)
+            )
+        return state._replace(params=self.held(state.params)), metrics
 
 
 @lru_cache(MOST_METHODS)
@@ -60,13 +86,28 @@ def _compiled_step(traced: bool, *settings: Matrix) -> tuple[Callable, Callable]
     """The step, which checks its arrays as it is traced, and the same check for use before it."""
     method = Method(*settings)
     operands = partial(_operands, method)
-    step = on_any_mesh(lambda state, *rest: method.step(state, *operands(state, *rest)))
-    return jax.jit(
-        step, compiler_options=None if traced else compiler_options(device_profile())
-    ), operands
+
+    @on_any_mesh
+    def step(state: TrainState, *rest: Matrix) -> tuple[TrainState, Metrics]:
+        arguments = operands(state, *rest)
+        check_state_suits(state, method.optimizer)
+        return method.step(state, *arguments)
+
+    options = None if traced else compiler_options(device_profile())
+    return jax.jit(step, compiler_options=options), operands
+
+
+@partial(checked.shown_as, core.init_state)
+@with_hints
+def init_state(params: Params, optimizer: optax.GradientTransformation) -> TrainState:
+    parts = checks.as_params(params, many=True)
+    check_optimizer(optimizer)
+    floats = (part if jnp.issubdtype(part.dtype, jnp.floating) else part * 1.0 for part in parts)
+    return core.init_state(Params(*floats), optimizer)
 
 
 @partial(checked.shown_as, core.train_step)
+@with_hints
 def train_step(
     state: TrainState,
     x: Features,
@@ -76,14 +117,15 @@ def train_step(
     *,
     sample_weight: Numbers | None = None,
     grad_fn: Callable[..., Params] = checked.grad,
+    loss_fn: Callable[..., Array] = checked.loss,
+    bias: bool = True,
     precision: str = "highest",
     l2: Numbers | None = None,
     kind: str | None = None,
     total_weight: ArrayLike | None = None,
 ) -> tuple[TrainState, Metrics]:
-    step, operands = _compiled_step(
-        in_transformation(), optimizer, verify, grad_fn, precision, kind
-    )
+    settings = optimizer, verify, grad_fn, precision, kind, loss_fn, bias
+    step, operands = _compiled_step(in_transformation(), *settings)
     options = checked.given(l2=l2, sample_weight=sample_weight, total_weight=total_weight)
     # JAX's own arrays need no conversion, so they are checked only once for each shape.
     ready = all(isinstance(value, _READY) for value in (x, y, *options.values()))
@@ -103,11 +145,6 @@ def _operands(method: Method, state: TrainState, x: Matrix, y: Matrix, options: 
     return x, y, options
 
 
-def check_state(state: TrainState) -> None:
-    if not isinstance(state, TrainState):
-        raise ValueError("state must be a TrainState, as init_state(params, optimizer) returns.")
-
-
 def check_settings(
     state: TrainState, n_features: int, method: Method, l2: Numbers | None
 ) -> tuple[np.dtype, dict]:
@@ -118,5 +155,5 @@ def check_settings(
     dtype = jax.dtypes.canonicalize_dtype(
         checks.float_dtype(checks.as_params(state.params, n_features).w)
     )
-    checked.check_options(method.keywords(checked.given(l2=l2)), n_features)
+    checked.check_options(checked.given(l2=l2, kind=method.kind), n_features)
     return np.dtype(dtype), {} if l2 is None else {"l2": checks.as_numbers("l2", l2).astype(dtype)}

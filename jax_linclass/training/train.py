@@ -1,32 +1,34 @@
 """`train`: epochs of minibatch descent, on rows wherever they are."""
 
-import itertools
 import os
 from collections.abc import Callable
-from contextlib import closing
+from functools import lru_cache
 
 import jax
 import numpy as np
 import optax
 from jax.sharding import Mesh
-from jaxtyping import PRNGKeyArray
+from jax.tree_util import Partial
+from jaxtyping import PRNGKeyArray, PyTree
 
+from jax_linclass.core.losses import Scalar
 from jax_linclass.core.model import Params
 from jax_linclass.core.step import TrainState
-from jax_linclass.functions import checked
+from jax_linclass.functions import checked, guarded
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
+from jax_linclass.inputs.hints import check_key, public
 from jax_linclass.rows.dataset import open_dataset
-from jax_linclass.runtime import meshes
-from jax_linclass.runtime.explicit import on_any_mesh
 from jax_linclass.runtime.tracing import has_tracer, is_traced
-from jax_linclass.training import checkpoint as checkpoints
 from jax_linclass.training.feed import Feed, mean_weight
-from jax_linclass.training.history import MISMATCH, History, check_run, record
-from jax_linclass.training.step import Method, check_settings, check_state
+from jax_linclass.training.history import History, check_run, record
+from jax_linclass.training.mistakes import check_state, check_state_suits
+from jax_linclass.training.step import MOST_METHODS, Method, check_settings
+from jax_linclass.training.stepwise import run_stepwise
+from jax_linclass.training.watching import Watch
 
 
-@on_any_mesh
+@public
 def train(
     key: PRNGKeyArray,
     state: TrainState,
@@ -39,6 +41,11 @@ def train(
     sample_weight: Numbers | None = None,
     verify: bool = True,
     grad_fn: Callable[..., Params] = checked.grad,
+    loss_fn: Callable[..., Scalar] = checked.loss,
+    bias: bool = True,
+    monitor: Callable[[Params], PyTree] | None = None,
+    validation: tuple | None = None,
+    patience: int | None = None,
     precision: str = "highest",
     mesh: Mesh | None = None,
     checkpoint: str | os.PathLike | None = None,
@@ -54,6 +61,11 @@ def train(
     Args:
         x: (n, d), dense, sparse or memory-mapped. Or, with no `y`, batches as for `fit`.
         verify: whether to check the gradient against `jax.grad` once an epoch.
+        monitor: a pure function of the parameters. `history.monitored` stacks its value after each
+            epoch.
+        validation: rows `(x, y[, sample_weight])` for `history.validation_loss`.
+        patience: stop once that loss has not fallen for so many epochs, and return the state at
+            which it was least.
         mesh: devices to share the rows among. Across processes, each passes its own rows.
         checkpoint: a file that is kept up to date, and from which the same call resumes.
         progress: called after each epoch with its number and its loss.
@@ -68,86 +80,71 @@ def train(
     >>> print(f"{history.loss[0]:.3f} {history.loss[-1]:.3f} {lc.fit(x, y).objective:.3f}")
     0.693 0.587 0.587
     """
+    check_key(key)
     for name, count in (("epochs", epochs), ("batch_size", batch_size)):
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise ValueError(f"{name} must be a whole number from 1 up, not {count}.")
+        _check_count(name, count)
     check_state(state)
-    batch = Batch(x, y, sample_weight)
-    traced = is_traced(key, state, batch if y is not None else None, l2)
-    data = open_dataset(batch, max(np.shape(state.params.b)[-1], 2), mesh, False, traced)
-    method = Method(optimizer, verify, grad_fn, precision, kind)
-    data = data.on_device()
+    check_state_suits(state, optimizer)
+    batch, n_classes = Batch(x, y, sample_weight), max(len(checks.as_params(state.params).b), 2)
+    traced = is_traced(key, state, batch if y is not None else None, l2, validation, patience)
+    data = open_dataset(batch, n_classes, mesh, False, traced).on_device()
+    method = Method(optimizer, verify, grad_fn, precision, kind, loss_fn, bool(bias))
     dtype, options = check_settings(state, data.n_features, method, l2)
     feed = Feed(key, data, dtype, int(batch_size), method, options, mean_weight(data))
+    watch = _watch(feed, monitor, validation, patience)
     first_loss = feed.rough_loss(state.params)
 
-    def judge(state: TrainState, fields: tuple) -> History:
-        history = record(*fields, first_loss, state.params)
-        if not has_tracer(history):
-            if not np.isfinite(history.loss).all():
-                data.find_bad_value()
-            check_run(history, verify, finished=len(history.loss) == epochs)
-        return history
-
     if not data.streamed and checkpoint is None and progress is None:
-        state, fields = feed.run(state, feed.stage(next(data.chunks())), int(epochs))
-        return state, judge(state, fields)
-    if traced:
+        state, run = feed.run(state, feed.stage(next(data.chunks())), int(epochs), watch)
+    elif traced:
         raise ValueError("checkpoint and progress work only outside jit and vmap.")
-    if checkpoint is not None and meshes.spans_processes(data.mesh):
-        checkpoint = f"{checkpoint}.{jax.process_index()}"
-
-    log: list[tuple] = []
-    if checkpoint is not None:
-        run = checkpoints.fingerprint(feed.identity(state))
-        signatures = [feed.gradient_signature(state.params)]
-        rehearsal, (state, log, saved) = state, checkpoints.resume(checkpoint, run, state)
-        if np.ptp(meshes.gather(data.mesh, len(log))):
-            state, log = _catch_up(data.mesh, state, log)
-        for *_, last_step in log:
-            rehearsal, signature = checkpoints.rehearse(rehearsal, int(last_step), optimizer)
-            signatures.append(float(signature))
-        checkpoints.check_signatures(checkpoint, saved, signatures)
-        if log and log[-1][0] >= epochs:
-            raise ValueError(f"{checkpoint} is already past epoch {epochs}. Ask for more epochs.")
-    mapped = checks.as_batch(*batch) if data.streamed and y is not None else None
-    with feed.parts(mapped) as parts:
-        for epoch in range(int(log[-1][0]) if log else 0, epochs):
-            done = [line for line in log if line[0] == epoch]
-            first_step = int(state.step) - sum(-(-int(line[1]) // batch_size) for line in done)
-            with closing(parts(first_step)) as coming:
-                for rows in itertools.islice(coming, len(done), None):
-                    state, fields = feed.run(state, rows, 1)
-                    log.append((epoch, rows.n_rows, *(float(field[0]) for field in fields)))
-                    if checkpoint is not None:
-                        rehearsal, signature = checkpoints.rehearse(
-                            rehearsal, int(state.step), optimizer
-                        )
-                        signatures.append(float(signature))
-                        checkpoints.save(
-                            checkpoint, run, checkpoints.Progress(state, log, signatures)
-                        )
-            loss, error, _ = fields = _by_epoch(log)
-            if not np.isfinite(loss[-1]) or error[-1] > MISMATCH:
-                judge(state, fields)
-            if progress is not None:
-                progress(epoch + 1, float(loss[-1]))
-    return state, judge(state, _by_epoch(log))
+    else:
+        mapped = checks.as_batch(*batch) if data.streamed and y is not None else None
+        state, run = run_stepwise(feed, mapped, state, watch, epochs, checkpoint, progress)
+    history = record(run, first_loss, state.params)
+    if has_tracer(history):
+        return state, history
+    if (n_run := np.count_nonzero(np.asarray(run.ran))) < len(run.ran):
+        history = jax.tree.map(lambda field: field[:n_run], history)
+    if not np.isfinite(history.loss).all():
+        data.find_bad_value()
+    check_run(history, method.verifies, forgiving=patience is not None)
+    return state, history
 
 
-def _catch_up(mesh: Mesh | None, state: TrainState, log: list[tuple]) -> tuple[TrainState, list]:
-    """Processes can be killed between their saves. All go on from the one that got furthest."""
-    lengths = meshes.gather(mesh, len(log))
-    padded = np.zeros((lengths.max(), 5))
-    padded[: len(log)] = np.reshape(log, (-1, 5))
-    state, padded = jax.tree.map(
-        lambda a: meshes.gather(mesh, a)[lengths.argmax()], (state, padded)
-    )
-    return state, [tuple(line) for line in padded]
+def _check_count(name: str, count: object) -> None:
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise ValueError(f"{name} must be a whole number from 1 up, not {count}.")
 
 
-def _by_epoch(log: list[tuple]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    epoch, rows, loss, error, step = np.array(log).T
-    starts = np.flatnonzero(np.diff(epoch, prepend=-1))
-    loss = np.add.reduceat(rows * loss, starts) / np.add.reduceat(rows, starts)
-    return loss, np.maximum.reduceat(error, starts), np.maximum.reduceat(step, starts).astype(int)
+def _watch(feed: Feed, monitor: Callable | None, rows: tuple | None, patience: int | None) -> Watch:
+    if patience is not None and rows is None:
+        raise ValueError("patience needs rows to judge by. Pass validation=(x, y).")
+    if patience is not None and not has_tracer(patience):
+        _check_count("patience", patience)
+    if monitor is not None and not callable(monitor):
+        raise ValueError("monitor must be a function of the parameters, such as lambda p: p.w.")
+    if rows is not None:
+        if not isinstance(rows, tuple | list) or len(rows) not in (2, 3):
+            raise ValueError("validation must be (x, y) or (x, y, sample_weight).")
+        try:
+            x, y, weight, _ = batch = checks.as_batch(*rows)
+            checks.check_batch(batch, feed.data.n_classes)
+            checks.check_finite("x", x)
+            checks.check_some_weight(weight.sum() if checks.readable(weight) else 1)
+            if x.shape[1] != feed.data.n_features:
+                raise ValueError(f"x has {x.shape[1]} features, not {feed.data.n_features}.")
+        except ValueError as error:
+            raise ValueError(f"In validation, {error}") from None
+        rows = Batch(checked.as_operand(x, feed.dtype), y, checked.as_operand(weight, feed.dtype))
+        rows = rows if feed.data.mesh else jax.device_put(rows)  # once, and not at every epoch
+    monitor = monitor if monitor is None or isinstance(monitor, Partial) else Partial(monitor)
+    loss = _validation_loss(feed.method.loss_fn, feed.method.kind)
+    return Watch(monitor, loss, rows, patience)  # type: ignore[arg-type]
+
+
+@lru_cache(MOST_METHODS)
+def _validation_loss(loss_fn: Callable, kind: str | None) -> Partial:
+    """The same object each time, so that the epochs are compiled once."""
+    options = checked.given(kind=kind)
+    return Partial(guarded.with_options(None, checked.unchecked(loss_fn), options)[1])

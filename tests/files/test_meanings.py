@@ -128,3 +128,49 @@ def test_the_training_rows_own_strays_are_accepted(train, proba):
     trained = train(table)
     assert trained.columns["ticket"] == "left out: an identifier"
     oracle.assert_close(proba(trained, table[:4].to_csv()), proba(trained, table.to_csv())[:4])
+
+
+@pytest.mark.parametrize(
+    ("written", "plain"),
+    [
+        (lambda k: f"{k},-" if k % 2 else f"{k},00 €", lambda k: k),
+        (lambda k: f"{k % 30} year" + "s" * (k % 30 != 1), lambda k: k % 30),
+        (lambda k: f"{k}\u2019500.5 m²", lambda k: 1000 * k + 500.5),
+        (lambda k: pd.Timestamp(k, unit="D").strftime("%m.%d.%Y"), lambda k: k),
+        (lambda k: pd.Timestamp(k, unit="D").strftime("%A, %B %d, %Y"), lambda k: k),
+        (lambda k: pd.Timestamp(k, unit="D").strftime("%d%b%Y 02:00 AM GMT+2"), lambda k: k),
+    ],
+)
+def test_values_as_people_write_them(written, plain, train):
+    whole = (100 + 20 * Z).astype(int).tolist()
+    oracle.assert_close(
+        *(train(TABLE.assign(z=[*map(f, whole)])).model.params for f in (written, plain))
+    )
+
+
+def test_what_could_be_off_by_a_factor_or_a_column_is_refused(train, proba):
+    trained = train(TABLE.assign(z=[f"{50 + 10 * z:.0f}%" for z in Z]))
+    with pytest.raises(ValueError, match="share or a percentage"):
+        files.predict(trained.model, pd.DataFrame({"z": [0.53], "w": [9]}))
+    with pytest.raises(ValueError, match="2 names, but its rows have 3"):
+        proba(trained, "z,w\n31,9,1\n42,8,0\n")
+    with pytest.raises(ValueError, match="looks like a header"):
+        proba(train(TABLE[["z", "y"]].to_csv(index=False, header=False), "2"), "z\n1\n2\n")
+    for footer in (f"Total,,{TABLE.y.sum()}\n,,\nSource: me,,\n", "Average,9.01,0.47\n"):
+        with pytest.raises(ValueError, match=r"row 401 .* totals"):
+            train(TABLE.to_csv(index=False) + footer)
+    assert len(proba(train(TABLE[["z", "y"]]), "z\n1,5\n-2,5\n")) == 2
+
+
+def test_pandas_own_types_match_their_text(train, proba):
+    frame = TABLE.assign(
+        z=pd.to_timedelta((100 + 20 * Z).round(), "D"),
+        w=[w if i % 9 else "n.a." for i, w in enumerate(TABLE.w)],
+        band=pd.cut(Z, [-9, 0, 9]),
+        month=pd.to_datetime(np.where(TABLE.w > 9, "2020-01", "2020-02")).to_period("M"),
+        time=pd.to_datetime(np.where(Z > 1, "2020-01-01 08:00", "2020-01-01 09:30")).time,
+    )
+    typed, written = files.train(frame, "y"), train(frame)
+    expected = files.predict(typed.model, frame)[1]
+    oracle.assert_close(proba(typed, frame.to_csv()), expected)
+    oracle.assert_close(files.predict(written.model, frame)[1], expected)

@@ -130,9 +130,9 @@ def test_a_workbook_with_several_sheets(tmp_path):
 
 def test_the_cost_of_libsvm_follows_its_data(write):
     path = write("".join(f"{i % 2} {1 + i % 2}:1 19999999:{i}\n" for i in range(20)), "t.svm")
-    train = files.train
+    files.train(write("0 1:1\n1 1:2\n", "imports.svm"))
     tracemalloc.start()
-    model = train(path).model
+    model = files.train(path).model
     labels, peak = files.predict(model, path)[0], tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert model.terms == ["1", "2", "19999999"] and labels.tolist() == ["0", "1"] * 10

@@ -1,0 +1,60 @@
+"""`predict_interval`: how sure a predicted probability is."""
+
+import numpy as np
+from scipy import sparse
+
+from jax_linclass.core.arrays import sigmoid, softmax
+from jax_linclass.core.losses import class_logits
+from jax_linclass.core.model import Params
+from jax_linclass.functions import checked, wald
+from jax_linclass.inputs import checks
+from jax_linclass.inputs.batch import Features, Matrix, Numbers
+from jax_linclass.inputs.hints import public
+
+PIECE_ENTRIES = 2**22
+
+
+@public
+def predict_interval(
+    params: Params,
+    covariance: Numbers,
+    x: Features,
+    offset: Numbers | None = None,
+    *,
+    level: float = 0.95,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ends, each (n, K), of an interval on each probability that `predict_proba` gives.
+
+    It is the delta method on each class's log odds against the rest, so it stays within 0 and 1.
+
+    >>> x, y = [[0.0], [0.0], [0.0], [1.0], [1.0], [1.0]], [0, 0, 1, 0, 1, 1]
+    >>> result = lc.fit(x, y)
+    >>> low, high = predict_interval(result.params, lc.covariance(result, x, y), [[1.0]])
+    >>> print(low[0, 1].round(3), high[0, 1].round(3))
+    0.154 0.957
+    """
+    x = checks.as_matrix(x)
+    (d, k), matrix = checks.as_params(params, x.shape[-1]).w.shape, np.asarray(covariance, float)
+    if matrix.shape != (k, d + 1) * 2:
+        raise ValueError(f"covariance must have shape {(k, d + 1) * 2}, not {matrix.shape}.")
+    z = np.asarray(checked.logits(params, x, offset), float)
+    one_row, matrix = x.ndim == 1, np.nan_to_num(matrix)  # of a class with no rows, and so no share
+    x, z = x.reshape(-1, d), z.reshape(-1, k)
+    size, ends = max(PIECE_ENTRIES // (k * k * (d + 1)), 1), np.empty((2, len(z), max(k, 2)))
+    for rows in (slice(start, start + size) for start in range(0, len(z), size)):
+        dense = x[rows].toarray() if sparse.issparse(x) else np.asarray(x[rows], float)
+        ends[:, rows] = _of_rows(np.c_[dense, np.ones(len(dense))], z[rows], matrix, level)
+    return tuple(ends[:, 0] if one_row else ends)
+
+
+def _of_rows(design: np.ndarray, z: Matrix, covariance: np.ndarray, level: float) -> Matrix:
+    k, order = covariance.shape[:2]
+    halfway = (design @ covariance.reshape(-1, order).T).reshape(-1, k, order, k)
+    of_logits, z = np.einsum("naib,ni->nab", halfway, design), class_logits(z.T)
+    own = np.eye(len(z), dtype=bool)[..., None]
+    rest: Matrix = np.where(own, -np.inf, z[:, None])  # (others, class, rows)
+    log_odds = z - np.logaddexp.reduce(rest, axis=0)
+    slopes = (own - softmax(rest))[-k:]
+    variance = np.einsum("acn,nab,bcn->cn", slopes, of_logits, slopes, optimize=True)
+    ends = wald.interval(log_odds, np.sqrt(np.maximum(variance, 0)), level)
+    return [sigmoid(end.T) for end in ends]  # type: ignore[arg-type]

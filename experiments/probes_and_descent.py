@@ -14,7 +14,7 @@ from jax_linclass import plots
 
 # The groups' numbers, in the alphabetical order of their names.
 FAMILIES = {"comp": range(1, 6), "rec": range(7, 11), "sci": range(11, 15), "talk": range(16, 20)}
-EPOCHS, BATCH_SIZE, N_SEEDS, RATE, HIDDEN_SHARE = 40, 128, 4, 40.0, 0.3
+EPOCHS, BATCH_SIZE, N_SEEDS, RATE, HIDDEN_SHARE = 40, 128, 4, 15.0, 0.3
 
 
 def probes(x: np.ndarray, topics: np.ndarray, held: np.ndarray, out: Path) -> float:

@@ -1,4 +1,4 @@
-"""A sweep of penalties on the probe data, and a bootstrap, against loops over scikit-learn."""
+"""A sweep of penalties and many labels on the probe data, and a bootstrap, against scikit-learn."""
 
 import time
 import warnings
@@ -49,6 +49,29 @@ def sweep(work: Workload) -> None:
     print(f"  sklearn newton-cg: {total:.1f} s, so {total / seconds:.1f} times sooner", flush=True)
 
 
+def multilabel(work: Workload) -> None:
+    """Each class against the rest. The peer gets the loosest tolerance that arrives for all."""
+    x, labels = work.x, work.y[:, None] == np.unique(work.y)
+    run = partial(lc.fit_multilabel, x, labels, work.l2)
+    first, _ = timed(run)
+    run(jit=True)
+    seconds, fits = timed(partial(run, jit=True), 5)
+    print(f"multilabel: {seconds:.2f} s compiled (first call {first:.2f} s)", flush=True)
+    judges = [judge(work._replace(y=y.astype(int))) for y in labels.T]
+    least = np.array([objective(w, b) for objective, w, b in zip(judges, *fits.params)])
+    for threads in THREADS:
+        for tol in 10.0 ** -np.arange(4, 9):
+            peer = partial(LogisticRegression, C=work.c, solver="newton-cg", tol=tol)
+            with threadpool_limits(threads), warnings.catch_warnings(action="ignore"):
+                total, models = timed(lambda peer=peer: [peer().fit(x, y) for y in labels.T])
+            found = [objective(m.coef_.T, m.intercept_) for objective, m in zip(judges, models)]
+            if np.max(found / least) - 1 <= ARRIVED:
+                print(
+                    f"  newton-cg, {threads} thread(s): {total:.1f} s; {total / seconds:.1f} times"
+                )
+                break
+
+
 def bootstrap(count: int = 1000) -> None:
     x, y = load_breast_cancer(return_X_y=True)
     x, n = (x - x.mean(axis=0)) / x.std(axis=0), len(y)
@@ -77,8 +100,10 @@ def bootstrap(count: int = 1000) -> None:
 
 
 if __name__ == "__main__":
-    options = workloads.command_line(__doc__, ["sweep", "bootstrap"])
+    options = workloads.command_line(__doc__, ["sweep", "multilabel", "bootstrap"])
     if "bootstrap" in options.only:
         bootstrap()
+    if "multilabel" in options.only:
+        multilabel(workloads.probe(options.data))
     if "sweep" in options.only:
         sweep(workloads.probe(options.data))

@@ -1,6 +1,7 @@
 """Small jobs, each as the first call in a fresh process, and the command as a whole process."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -94,6 +95,7 @@ def main() -> None:
     for name in (name for name in options.only if name in JOBS):
         ours = np.median([in_fresh_process(first_call, name, None) for _ in range(3)])
         solvers = ["statsmodels"] if name == "summary" else SOLVERS
+        solvers = [solver for solver in solvers if re.search(options.peers, solver)] or solvers
         seconds, solver = min((in_fresh_process(first_call, name, s), s) for s in solvers)
         print(f"{name}: {1e3 * ours:.1f} ms; {solver} {1e3 * seconds:.1f} ms", flush=True)
     if "command" in options.only:

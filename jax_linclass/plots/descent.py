@@ -15,7 +15,7 @@ from jax_linclass.plots.parts import named, panels_of
 from jax_linclass.training.history import History
 
 Rate = Callable | float
-GRID, MOST_ROWS = 41, 2000
+GRID, MOST_LOGITS = 41, 30_000
 
 
 def history(
@@ -70,7 +70,7 @@ def trajectory(
     """Parameters with a leading axis, as `monitor=lambda p: p` gives, on the objective's surface.
 
     If more than two parameters move, the plane is the one in which they move most. It passes
-    through `optimum`, or else the last point. The surface is from a sample of up to 2,000 rows.
+    through `optimum`, or else the last point. Past 30,000 logits, the surface is from a sample.
     """
     x, y, *_ = checks.as_batch(x, y)
     trails = {name: checks.as_params(p, x.shape[1], True) for name, p in _by_name(trail).items()}
@@ -94,11 +94,12 @@ def trajectory(
     grid = np.stack(
         np.meshgrid(*np.linspace(shown.min(0) - margin, shown.max(0) + margin, GRID).T), -1
     )
-    heights = _objectives((grid - shift) @ directions + origin, x, np.asarray(y), l2, k)
+    heights = _objectives(grid - shift, np.r_[[origin], directions], x, np.asarray(y), l2, k)
 
     figure, (axes,) = panels_of(1, (6.4, 4.8))
     levels = np.unique(np.quantile(heights, np.linspace(0, 1, 16) ** 2))
     shades = axes.contourf(*grid.transpose(2, 0, 1), heights, levels, cmap="Greys", alpha=0.5)
+    axes.contour(shades, colors="grey", linewidths=0.5)
     figure.colorbar(shades, label="objective", format="%.3g")
     marks = [
         axes.plot(*path.T, ".-", markevery=max(len(path) // 50, 1))[0] for path in paths.values()
@@ -120,15 +121,19 @@ def _flat(params: Params) -> np.ndarray:
     return np.concatenate([w.reshape(*b.shape[:-1], -1), b], axis=-1)
 
 
-def _objectives(grid: np.ndarray, x: Any, y: Any, l2: float, k: int) -> np.ndarray:
+def _objectives(
+    grid: np.ndarray, plane: np.ndarray, x: Any, y: Any, l2: float, k: int
+) -> np.ndarray:
+    """At `plane[0] + grid @ plane[1:]`. Logits are linear, so three products give them all."""
     classes = y.argmax(axis=1) if y.ndim == 2 else np.round(y * 1.0).astype(int)
-    rows = covering_sample(classes, MOST_ROWS)
-    weight, x = restored(classes[rows], np.ones(len(rows)), np.bincount(classes) / len(y)), x[rows]
+    rows = covering_sample(classes, MOST_LOGITS // k)
+    weight = restored(classes[rows], np.ones(len(rows)), np.bincount(classes) / len(y))
+    w: Any = plane[:, :-k].reshape(3, -1, k)
+    z = np.asarray(logits(Params(w, plane[:, -k:]), x[rows])).swapaxes(1, 2)  # type: ignore[arg-type]
+    t = losses.targets(y[rows], z[0])
 
-    def of_line(points: Any) -> np.ndarray:
-        w = points[:, :-k].reshape(len(points), -1, k)
-        z: Any = np.asarray(logits(Params(w, points[:, -k:]), x)).transpose(2, 0, 1)
-        row_losses = losses.cross_entropy(z, losses.targets(y[rows], z[:, 0])[:, None])
-        return row_losses @ weight + (np.reshape(l2, (-1, 1)) * w**2).sum(axis=(1, 2)) / 2
+    def height(place: np.ndarray) -> float:
+        here, weights = (part[0] + place[0] * part[1] + place[1] * part[2] for part in (z, w))
+        return losses.cross_entropy(here, t) @ weight + np.sum(l2 * weights.T**2) / 2  # type: ignore
 
-    return np.array([*map(of_line, grid)])
+    return np.apply_along_axis(height, -1, grid)

@@ -78,5 +78,5 @@ def cross_validation(scores: CrossValidation) -> Figure:
     mark(axes, penalty[scores.best])
     what = {"auc": "AUC"}.get(scores.scoring, scores.scoring.replace("_", " "))
     axes.set(xscale="log", xlabel=f"{name} penalty", ylabel=f"held-out {what}")
-    axes.set_title(f"Mean of {len(folds)} fold(s), with its standard error")
+    axes.set_title("Mean over the folds, with its standard error")
     return figure

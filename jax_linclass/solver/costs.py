@@ -18,6 +18,7 @@ class Costs(NamedTuple):
     entries_per_row: float | None  # None if dense
     words: int  # in a value: 1 for float32 and 2 for float64
     in_memory: bool = True
+    lanes: int = 1  # that share each reading of x, and each launch
 
     def values(self, count: float) -> float:
         return count * self.profile.value_s
@@ -45,11 +46,11 @@ class Costs(NamedTuple):
         return count * (self.products(self.order**2) + self.reading(copies * self.order))
 
     def one_pass(self) -> float:
-        """The objective and its gradient, and the rest of a step."""
+        """The objective and its gradient, and the rest of a step, for each lane."""
         n, order, k = self.n, self.order, self.k
         if self.entries_per_row is None:
-            entries = self.reading(n * order) + self.products(2 * n * order * k)
+            entries = self.reading(n * order / self.lanes) + self.products(2 * n * order * k)
         else:
-            entries = self.gathers(GATHERS_PER_INDEX + k)
+            entries = self.gathers(GATHERS_PER_INDEX / self.lanes + k)
         values = n * (VALUES_PER_ROW + k) + VALUES_PER_PARAMETER * k * order
-        return entries + self.values(values) + PASS_LAUNCHES * self.profile.launch_s
+        return entries + self.values(values) + PASS_LAUNCHES * self.profile.launch_s / self.lanes

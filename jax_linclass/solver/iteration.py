@@ -104,7 +104,7 @@ def minimise(
 
 
 def _by_plan(stage: Callable[..., T], rows: Rows, problem: Problem, at: object) -> T:
-    if not problem.plan.apart:
+    if stage.__name__ not in problem.plan.apart:
         return stage(rows, problem, at)
     return by_lane(stage, rows, problem, at, mapper=in_threads)
 

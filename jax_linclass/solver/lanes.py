@@ -16,11 +16,11 @@ from jax_linclass.runtime.compiling import compiled
 from jax_linclass.runtime.control import item
 from jax_linclass.solver.attempting import COLD, Outcome, WarmStart, running
 from jax_linclass.solver.attempts import HASTY_ITER, Attempt
-from jax_linclass.solver.curvature.matrices import Full
+from jax_linclass.solver.curvature.diagonal import Diagonal
 from jax_linclass.solver.examine import examine
-from jax_linclass.solver.gram import PIECE_ENTRIES
 from jax_linclass.solver.optimum import optimum
 from jax_linclass.solver.plan import Measured, Plan
+from jax_linclass.solver.planning import lanes_plan
 from jax_linclass.solver.result import Fit, Status
 from jax_linclass.solver.solve import Request, Solution, solve, solve_whole, starting_curvature
 from jax_linclass.solver.task import Task
@@ -28,7 +28,6 @@ from jax_linclass.solver.task import Task
 T = TypeVar("T")
 Progress = Callable[[int, int], None]  # fits done, fits in all
 
-FEWEST_ROUND_STEPS = 4
 FEWEST_REGROUPED = 32  # lanes; of fewer, the slowest is not much slower than the rest
 MOST_SLOW_SHARE = 0.2
 SHARED_ROOM, MOST_ENTRIES = 8, 2**26  # for lanes: times the entries of x, and at most
@@ -85,10 +84,8 @@ def _solve_all(
     """The first attempt at each."""
     data, dtype = task.data, np.dtype(warm.dtype)
     rows, request = data.reweighted(warm.rows, None), task.request(l2, l1, warm.params, dtype)
-    plan, steps = request.plan, max(request.plan.measure_passes, FEWEST_ROUND_STEPS)
-    whole = plan.curvature == Full() and plan.exact_columns == len(request.l2) and not plan.whiten
-    apart = data.at_once and not (whole and _shares_products(task))
-    plan = replace(plan, polish=False, lanes=True, apart=apart, measure_passes=steps)
+    costs = task.costs(dtype)._replace(lanes=_width(task, request.plan, len(items)))
+    plan = lanes_plan(request.plan, costs, data.layout.block_rows)
     attempt = Attempt(plan, dtype, patient=not plan.unpenalised)
     width, most = _width(task, plan, len(items)), min(task.max_iter, HASTY_ITER)
     if data.at_once and task.screens(l1):  # working sets differ from lane to lane
@@ -104,9 +101,9 @@ def _solve_all(
                 lanes = data.reweighted(
                     rows, jax.tree.map(lambda a: Lanes(a[: len(places)]), lines)
                 )
-                # Lanes pick columns of their own, and only lanes can be indexed by lanes.
-                l2, frozen = (spread(a, len(places)) for a in (limited.l2, limited.frozen))
-                limited = limited._replace(l2=l2, frozen=frozen)
+                if isinstance(plan.curvature, Diagonal):  # only lanes can be indexed by lanes
+                    l2, frozen = (spread(a, len(places)) for a in (limited.l2, limited.frozen))
+                    limited = limited._replace(l2=l2, frozen=frozen)
                 solution = solve(lanes, limited, curvature)[0]
                 return jax.tree.map(lambda a: spread(a, len(places)).values, solution)
             lanes = data.reweighted(rows, jax.tree.map(np.transpose, lines))
@@ -119,7 +116,7 @@ def _solve_all(
     # Lanes wait for the slowest. So they get only as long as most need, and the few that need
     # longer are done again, together.
     regroup = width >= FEWEST_REGROUPED and len(items) > 2 * width
-    patience, parts = min(2 * steps - 1, most) if regroup else most, []
+    patience, parts = min(2 * plan.measure_passes - 1, most) if regroup else most, []
     for places in np.split(np.arange(len(items)), range(width, len(items), width)):
         parts.append(solve_some(places, patience))
         if np.mean(parts[-1].status == Status.ITERATION_LIMIT) > MOST_SLOW_SHARE:
@@ -132,11 +129,6 @@ def _solve_all(
         places = slow[start : start + width]
         _overwrite(solutions, places, solve_some(places, most))
     return solutions
-
-
-def _shares_products(task: Task) -> bool:
-    entries = task.data.layout.block_rows * (task.data.n_features + 1) ** 2
-    return task.data.entries_per_row is None and entries <= PIECE_ENTRIES
 
 
 def _overwrite(lanes: T, places: np.ndarray | int, values: T) -> None:

@@ -73,7 +73,7 @@ class Plan:
     polish: bool = False  # whether to go past the tolerance for as long as each step gains
     measure_passes: int = 1  # what measuring the curvature costs
     lanes: bool = False  # whether many weightings of the same rows are solved side by side
-    apart: bool = False  # whether NumPy's lanes measure and prove in turn, as picking rows needs
+    apart: tuple[str, ...] = ()  # the stages that NumPy's lanes take in turn, to pick rows of x
     exact_columns: int = 1  # those in which the proof takes a Newton step, the bias among them
     proof_rows: int | None = None  # the rows that the step rests on, per device; None is all
     whiten: bool = False  # whether to measure its Hessian twice, the second time in a good basis

@@ -13,6 +13,7 @@ from jax_linclass.solver.curvature.active import ActiveBlocks
 from jax_linclass.solver.curvature.diagonal import Diagonal
 from jax_linclass.solver.curvature.exact import Exact, exact_seconds
 from jax_linclass.solver.curvature.matrices import Full, PerClass, fewest_rows
+from jax_linclass.solver.gram import PIECE_ENTRIES
 from jax_linclass.solver.plan import Curvature, Plan
 
 # What curvature may cost: so many passes, and a time too short for anyone to notice.
@@ -24,6 +25,8 @@ MOST_GROUPS = 3
 FEWEST_SCREENED = 2000  # columns; with fewer, working sets save nothing
 # And the proof. Without all its columns, L1 takes twice the steps, and a trace has no second try.
 PROOF_PASSES, L1_PROOF_PASSES, TRACED_PROOF_PASSES, TRACED_PROOF_SECONDS = 2, 20, 20, 5e-3
+FEWEST_LANE_STEPS, LANE_PROOF_PARAMETERS = 4, 9
+LANE_WAIT = 2  # times what measuring costs, since a lane measures whether or not it is nearly done
 PROOF_ROW_SHARE = 1 / 32
 CAREFUL_MEASURE_PASSES, CAREFUL_BLOCKS_PASSES = 4, 10  # less than they cost, to measure often
 
@@ -127,6 +130,23 @@ def careful_plan(plan: Plan, costs: Costs, block_rows: int) -> Plan:
     if isinstance(plan.curvature, Diagonal) and 0 < plan.curvature.n_rotated < room:
         return replace(plan, curvature=Diagonal(room))
     return plan
+
+
+def lanes_plan(plan: Plan, costs: Costs, block_rows: int) -> Plan:
+    """Lanes share their passes but not their curvature, so they measure less often. Their proof
+    takes few columns on all rows, whose products they can share."""
+    dense, (curvature, m) = costs.entries_per_row is None, (plan.curvature, plan.exact_columns)
+    shared = dense and curvature == Full() and block_rows * costs.order**2 <= PIECE_ENTRIES
+    own = round(LANE_WAIT * curvature.seconds(costs) / costs.one_pass())
+    passes = plan.measure_passes if shared else own
+    plan = replace(plan, polish=False, lanes=True, measure_passes=max(passes, FEWEST_LANE_STEPS))
+    together = shared and m == costs.order and not plan.whiten
+    if not (together or plan.has_l1 or plan.unpenalised or plan.whiten):
+        narrow = dense and not isinstance(curvature, Diagonal)
+        m = min(m, max(LANE_PROOF_PARAMETERS // costs.k, 1) if narrow else 1)
+        plan, together = replace(plan, exact_columns=m, proof_rows=None), True
+    apart = ("measure",) * (not shared) + ("prove",) * (not together)
+    return replace(plan, apart=apart if costs.profile == HOST else ())
 
 
 def _is_wide_lasso(costs: Costs, has_l1: bool) -> bool:

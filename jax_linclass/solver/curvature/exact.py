@@ -103,7 +103,8 @@ def loosest_columns(problem: Problem, theta: Theta, count: int) -> Columns:
     if count in (1, order):
         return xp.arange(order - count, order)
     looseness = xp.log(problem.scale) - xp.log(xp.sqrt(problem.l2) + problem.l1)
-    looseness = xp.where(problem.active(theta).any(axis=0), looseness, -xp.inf)
+    if problem.plan.has_l1 or problem.plan.unpenalised:  # otherwise all lanes pick the same
+        looseness = xp.where(problem.active(theta).any(axis=0), looseness, -xp.inf)
     return appended(largest_places(looseness[:-1], count - 1), order - 1)
 
 

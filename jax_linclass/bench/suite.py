@@ -1,170 +1,139 @@
-"""The benchmark's problems and tasks, each judged against float64."""
+"""A run of the benchmark: which tasks on which shapes, and their figures."""
 
 import os
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any, get_args
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from scipy.special import expit, softmax
 
-from jax_linclass.bench.timing import (
-    Timing,
-    bandwidth,
-    in_precision,
-    matmul_rate,
-    time_calls,
-    time_compiled,
-)
+from jax_linclass.bench.problems import Shape, as_shape, drawn, embeddings
+from jax_linclass.bench.tasks import TASKS, Measurement, time_fit
+from jax_linclass.bench.timing import PRECISIONS, bandwidth, matmul_rate
+from jax_linclass.choices import BenchTask, Precision
 from jax_linclass.core.losses import n_logits
-from jax_linclass.core.model import Params
-from jax_linclass.core.step import init_state
-from jax_linclass.functions import guarded
-from jax_linclass.functions.checked import loss
-from jax_linclass.solver.fit import fit
-from jax_linclass.training.step import train_step
+from jax_linclass.runtime.profile import Profile, memory_bytes, profile_of
 
-# Rows, features and classes: bound by memory, in between, and bound by arithmetic.
-SHAPES = [(500_000, 54, 2), (60_000, 784, 10), (16_000, 512, 256)]
-QUICK_SHAPES = [(200_000, 54, 2), (4000, 256, 128)]
+FORMAT_VERSION = 2
+# Bound by memory, in between, and bound by arithmetic.
+SHAPES = [Shape(500_000, 54, 2), Shape(60_000, 784, 10), Shape(16_000, 512, 256)]
+QUICK_SHAPES = [Shape(200_000, 54, 2), Shape(4000, 256, 128)]
 ACCELERATOR_ROWS = 8  # times as many, so that the work outweighs launching it
-L2 = 1e-3
+PROBE, CPU_PROBE_ROWS, PROBE_ROOM = Shape(1_280_000, 768, 1000), 10_000, 4  # times its data
+PER_PASS = ("grad", "autodiff", "step", "verified")
 
 
-class Problem(NamedTuple):
-    params: Params
-    x: np.ndarray
-    y: np.ndarray
-    gradient: Params  # by NumPy, in float64
+def run(
+    quick: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+    *,
+    shapes: Sequence[str | tuple] = (),
+    tasks: Sequence[BenchTask] = (),
+    precisions: Sequence[Precision] = (),
+) -> dict[str, Any]:
+    """Measure the default device. docs/devices.md explains each task and figure.
 
-
-def run(quick: bool = False, progress: Callable[[int, int], None] | None = None) -> dict[str, Any]:
-    """Measure the default device. docs/devices.md explains each figure."""
-    device, seconds = jax.devices()[0], 0.1 if quick else 1.0
-    on_cpu = device.platform == "cpu"
-    precisions = ["float32", "float64", "tensorfloat32", "bfloat16"]
-    precisions = [
-        p
-        for p in precisions
-        if (p, device.platform) not in (("float64", "tpu"), ("tensorfloat32", "cpu"))
+    Args:
+        shapes: each "ROWSxFEATURESxCLASSES", or a tuple of the three.
+        tasks, precisions: by default, all that suit the device, or fewer if `quick`.
+    """
+    device, seconds = jax.local_devices()[0], 0.1 if quick else 1.0
+    profile = profile_of(device)
+    chosen = _checked("task", tasks, get_args(BenchTask))
+    kinds = _checked("precision", precisions, _precisions(profile)) or _precisions(profile)
+    usual = [
+        s._replace(rows=s.rows * (1 if profile.cached else ACCELERATOR_ROWS))
+        for s in (QUICK_SHAPES if quick else SHAPES)
     ]
-    bytes_per_s = bandwidth(2**28 if on_cpu else 2**31, seconds)
-    rates = {
-        p: matmul_rate(p, (1024 if quick else 2048) if on_cpu else 8192, seconds)
-        for p in precisions
-    }
+    sizes = [*map(as_shape, [shapes] if isinstance(shapes, str) else shapes)] or usual
 
-    shapes, results = QUICK_SHAPES if quick else SHAPES, []
-    for number, (n, d, n_classes) in enumerate(shapes):
-        problem = _problem(n if on_cpu else n * ACCELERATOR_ROWS, d, n_classes)
-        for precision in precisions:
-            tasks = list(_descent_tasks(problem, precision, seconds))
-            # Compiling a fit takes seconds, so a quick run has only one.
-            if precision in (["float32"] * (number == 0) if quick else ["float32", "float64"]):
-                tasks.append(_fit_task(problem, precision, seconds))
-            results += [
-                _figures(problem, precision, rates[precision], bytes_per_s, *t) for t in tasks
-            ]
+    def wanted(task: str, shape: Shape, precision: str) -> bool:
+        """Unless asked for, what takes long to compile runs in few precisions."""
+        if chosen and (task not in chosen or precisions):
+            return task in chosen
+        if quick and not chosen:
+            softmax_fit = task == "fit" and shape == sizes[-1] and precision == kinds[0]
+            return softmax_fit or task in PER_PASS[: 4 if precision == kinds[0] else 2]
+        return (
+            task in PER_PASS or precision in kinds[: 2 if task == "fit" else 1] or bool(precisions)
+        )
+
+    probes = "probe" in chosen if chosen else not (quick or shapes)
+    order = (1024 if quick else 2048) if profile.cached else 8192
+    timed = {*kinds, *["float32"] * probes, *["tensorfloat32"] * bool(profile.tensor_flops_per_s)}
+    limits = {
+        "bytes_per_s": bandwidth(2**28 if profile.cached else 2**31, seconds),
+        "matmul_flops_per_s": {p: matmul_rate(p, order, seconds) for p in PRECISIONS if p in timed},
+    }
+    jobs = [(s, p, task) for s in sizes for p in kinds for task in TASKS if wanted(task, s, p)]
+    results, problem, figures = [], None, partial(_figures, limits)
+    for number, (shape, precision, task) in enumerate(jobs, 1):
+        problem = problem if problem and problem.shape == shape else drawn(shape)
+        results += [figures(shape, precision, m) for m in TASKS[task](problem, precision, seconds)]
         if progress is not None:
-            progress(number + 1, len(shapes))
+            progress(number, len(jobs) + probes)
+    if probes:
+        room = memory_bytes(device) // (PROBE_ROOM * 4 * PROBE.features)
+        shape = PROBE._replace(
+            rows=CPU_PROBE_ROWS if profile.cached else min(room or PROBE.rows, PROBE.rows)
+        )
+        x, y = embeddings(*shape)
+        results.append(
+            figures(shape, "float32", time_fit("probe", jax.device_put(x), y, 3 / len(y), 0))
+        )
+    name = (
+        f"{platform.machine()} CPU, {os.cpu_count()} cores"
+        if profile.cached
+        else device.device_kind
+    )
     packages = ("jax", "jaxlib", "optax", "numpy", "jax-linclass")
     return {
-        "format_version": 1,
-        "device": f"{platform.machine()} CPU, {os.cpu_count()} cores"
-        if on_cpu
-        else device.device_kind,
+        "format_version": FORMAT_VERSION,
+        "device": name,
         "platform": device.platform,
         "versions": {"python": platform.python_version(), **{p: version(p) for p in packages}},
-        "bytes_per_s": bytes_per_s,
-        "matmul_flops_per_s": rates,
+        **limits,
         "results": results,
     }
 
 
-def _problem(n: int, d: int, n_classes: int) -> Problem:
-    rng, k = np.random.default_rng(0), n_logits(n_classes)
-    x = rng.standard_normal((n, d), np.float32).astype(np.float64)
-    w = rng.normal(size=(d, k)) * 2 / np.sqrt(d)
-    z = x @ w
-    y = np.argmax((np.c_[0 * z, z] if k == 1 else z) + rng.gumbel(size=(n, n_classes)), axis=1)
-    p = expit(z / 2) if k == 1 else softmax(z / 2, axis=1)
-    residual = (p - np.eye(n_classes)[y, -k:]) / n
-    exact: Any = (w / 2, np.zeros(k)), (x.T @ residual, residual.sum(axis=0))
-    return Problem(Params(*exact[0]), x, y.astype(np.int32), Params(*exact[1]))
+def _precisions(profile: Profile) -> list[str]:
+    present = {"float64": profile.has_float64, "tensorfloat32": profile.tensor_flops_per_s > 0}
+    return [name for name in PRECISIONS if present.get(name, True)]
 
 
-def _descent_tasks(problem: Problem, precision: str, seconds: float) -> Iterator[tuple]:
-    """Each task's name, timing, passes over the data and error."""
-    sgd = optax.sgd(1.0)
-
-    def step(params: Params, x: Any, y: Any) -> tuple:
-        products = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-        state, metrics = train_step(init_state(params, sgd), x, y, sgd, False, precision=products)
-        return jax.tree.map(jnp.subtract, params, state.params), metrics.loss
-
-    tasks: dict[str, Callable] = {
-        "grad by hand": guarded.grad,
-        "jax.grad": jax.grad(guarded.loss),
-        "train step": step,
-    }
-    with in_precision(precision) as dtype:
-        params, x = jax.tree.map(
-            lambda a: jnp.asarray(a.astype(dtype)), (problem.params, problem.x)
+def _checked(what: str, given: Sequence[str], known: Sequence[str]) -> list[str]:
+    names = [*dict.fromkeys([given] if isinstance(given, str) else given)]
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(
+            f"A {what} on this device is one of {', '.join(known)}, not {unknown[0]!r}."
         )
-        timings = {
-            name: time_compiled(fn, params, x, jnp.asarray(problem.y), seconds=seconds)
-            for name, fn in tasks.items()
-        }
-        found = {
-            name: np.asarray(jax.tree.leaves(t.result)[0]).astype(float)
-            for name, t in timings.items()
-        }
-    for name, timing in timings.items():
-        yield (
-            name,
-            timing,
-            1,
-            np.linalg.norm(found[name] - problem.gradient.w) / np.linalg.norm(problem.gradient.w),
-        )
+    return names
 
 
-def _fit_task(problem: Problem, precision: str, seconds: float) -> tuple:
-    """The error is the objective's relative excess over a tighter fit in float64."""
-    x, y = problem.x.astype(precision), problem.y
-    timing = time_calls(lambda: fit(x, y, L2), seconds)
-    tight = fit(problem.x, y, L2, init=timing.result.params, tol=1e-10)
-    found, least = (loss(result.params, problem.x, y, L2) for result in (timing.result, tight))
-    return "fit", timing, int(timing.result.n_iter) + 1, abs(found / least - 1)
-
-
-def _figures(
-    problem: Problem,
-    precision: str,
-    flops_per_s: float,
-    bytes_per_s: float,
-    task: str,
-    timing: Timing,
-    passes: int,
-    error: float,
-) -> dict[str, Any]:
+def _figures(limits: dict, shape: Shape, precision: str, found: Measurement) -> dict[str, Any]:
     """A pass is two products with x, and need read x only once."""
-    (n, d), k = problem.x.shape, len(problem.params.b)
-    flops, size = passes * 4 * n * d * k, {"float64": 8, "bfloat16": 2}.get(precision, 4)
-    n_bytes, seconds = passes * n * d * size, timing.median_s
+    (n, d, n_classes), timing, rates = shape, found.timing, limits["matmul_flops_per_s"]
+    flops, seconds = found.passes * found.models * 4 * n * d * n_logits(n_classes), timing.median_s
+    n_bytes = found.passes * n * d * np.dtype(PRECISIONS[precision][0]).itemsize
+    is_fit = found.name.startswith(("fit", "probe")) and precision != "float64"
+    rate = rates.get("tensorfloat32", rates[precision]) if is_fit else rates[precision]
+    least = max(flops / rate, n_bytes / limits["bytes_per_s"]) / found.devices
     return {
-        "shape": f"{n}x{d}x{max(k, 2)}",
+        "shape": str(shape),
         "precision": precision,
-        "task": task,
+        "task": found.name,
         "compile_s": timing.compile_s,
         "median_s": seconds,
         "spread_s": timing.spread_s,
-        "rows_per_s": passes * n / seconds,
+        "rows_per_s": n / seconds,
+        "passes": found.passes,
         "flops_per_s": flops / seconds,
         "bytes_per_s": n_bytes / seconds,
-        "roofline_share": max(flops / flops_per_s, n_bytes / bytes_per_s) / seconds,
-        "error": float(error),
+        "roofline_share": least / seconds,
+        "peak_bytes": timing.peak_bytes,
+        "error": found.error,
     }

@@ -9,10 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_linclass.solver.footprint import program_bytes
+
+LONG_S = 3.0  # a call that takes longer is not repeated for a median
 # For each name, the type of the arrays and the precision of their products.
 PRECISIONS = {
-    "float64": (jnp.float64, "highest"),
     "float32": (jnp.float32, "highest"),
+    "float64": (jnp.float64, "highest"),
     "tensorfloat32": (jnp.float32, "tensorfloat32"),
     "bfloat16": (jnp.bfloat16, "bfloat16"),
 }
@@ -24,6 +27,7 @@ class Timing(NamedTuple):
     spread_s: float  # between the quartiles
     best_s: float
     result: Any
+    peak_bytes: int = 0
 
 
 @contextmanager
@@ -36,7 +40,9 @@ def in_precision(name: str) -> Iterator[Any]:
 def time_calls(call: Callable[[], Any], seconds: float) -> Timing:
     """Call for about `seconds`. What the first call takes beyond the others is compiling."""
     times: list[float] = []
-    while len(times) < 4 or (sum(times[1:]) < seconds and len(times) < 1000):
+    while len(times) < 2 or (
+        sum(times[1:]) < (seconds if times[3:] else LONG_S) and len(times) < 1000
+    ):
         start = time.perf_counter()
         result = jax.block_until_ready(call())
         times.append(time.perf_counter() - start)
@@ -48,7 +54,9 @@ def time_compiled(fn: Callable, *args: Any, seconds: float) -> Timing:
     start = time.perf_counter()
     program = jax.jit(fn).lower(*args).compile()
     compile_s = time.perf_counter() - start
-    return time_calls(lambda: program(*args), seconds)._replace(compile_s=compile_s)
+    return time_calls(lambda: program(*args), seconds)._replace(
+        compile_s=compile_s, peak_bytes=program_bytes(program)
+    )
 
 
 def bandwidth(n_bytes: int, seconds: float) -> float:

@@ -1,10 +1,11 @@
 """`jax-linclass bench`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
 from typer import Option
 
+from jax_linclass.choices import BenchTask, Precision
 from jax_linclass.cli import options, output
 from jax_linclass.cli.output import say
 
@@ -13,13 +14,22 @@ def bench(
     quick: Annotated[
         bool, Option("--quick", help="Smaller shapes, in under 30 s on two cores.")
     ] = False,
+    shape: Annotated[
+        list[str] | None, Option(metavar="ROWSxFEATURESxCLASSES", help="May be repeated.")
+    ] = None,
+    task: Annotated[
+        list[str] | None, Option(help=f"Any of {', '.join(get_args(BenchTask))}.")
+    ] = None,
+    precision: Annotated[
+        list[str] | None, Option(help=f"Any of {', '.join(get_args(Precision))}.")
+    ] = None,
     as_json: options.AsJson = False,
     plot: Annotated[Path | None, Option(help="A file for the roofline plot.")] = None,
     compare: Annotated[
         tuple[Path, Path] | None, Option(help="Compare two saved --json runs, and run nothing.")
     ] = None,
 ) -> None:
-    """Measure this device: its limits, then the gradient, the training step and `fit`."""
+    """Measure this device: its limits, then gradients, steps, epochs and `fit`."""
     from jax_linclass import bench as benchmark
     from jax_linclass.output.progress import progress_bar
 
@@ -35,10 +45,15 @@ def bench(
             output.print_table(list(lines[0]), [list(line.values()) for line in lines], left=3)
     else:
         with progress_bar("Measuring", transient=True) as bar:
-            runs = [benchmark.run(quick, bar.count)]
+            chosen: Any = {"tasks": _split(task), "precisions": _split(precision)}
+            runs = [benchmark.run(quick, bar.count, shapes=shape or (), **chosen)]
         output.print_json(runs[0]) if as_json else _print(runs[0])
     if plot:
         output.save_plot(benchmark.roofline(runs[-1]), plot)
+
+
+def _split(values: list[str] | None) -> list[str]:
+    return [name.strip() for value in values or () for name in value.split(",")]
 
 
 def _print(run: dict) -> None:
@@ -59,6 +74,7 @@ def _print(run: dict) -> None:
         "GFLOP/s",
         "GB/s",
         "roofline",
+        "peak MB",
         "error",
     )
     rows = [
@@ -70,6 +86,7 @@ def _print(run: dict) -> None:
             f"{r['rows_per_s'] / 1e6:.2f}",
             *(f"{r[key] / 1e9:.1f}" for key in ("flops_per_s", "bytes_per_s")),
             f"{r['roofline_share']:.0%}",
+            f"{r['peak_bytes'] / 1e6:,.0f}",
             f"{r['error']:.0e}",
         )
         for r in run["results"]

@@ -24,7 +24,8 @@ from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers
 from jax_linclass.inputs.frames import column_names
 from jax_linclass.inputs.hints import public
 from jax_linclass.rows.sparse import from_csr, from_traced_bcoo
-from jax_linclass.runtime.arrays import on_host
+from jax_linclass.runtime.arrays import FLOAT32, on_host
+from jax_linclass.runtime.profile import device_profile
 from jax_linclass.runtime.tracing import has_tracer, is_traced, to_host, widest_float
 
 T = TypeVar("T")
@@ -134,10 +135,15 @@ def as_operand(values: Matrix, dtype: np.dtype) -> Matrix:
         return from_csr(values, dtype)
     if checks.is_bcoo(values):
         return from_traced_bcoo(values, dtype)
-    if values is None or values.dtype == dtype:
+    if values is None or values.dtype == dtype or _is_half(values):
         return values
     with np.errstate(over="ignore"):
         return values.astype(dtype)
+
+
+def _is_half(values: Matrix) -> bool:
+    """Such a matrix is widened as it is multiplied."""
+    return values.ndim == 2 and values.dtype in (jnp.float16, jnp.bfloat16)
 
 
 def as_labels(y: Matrix) -> Matrix:
@@ -185,6 +191,7 @@ def _run(
     dtype = np.promote_types(checks.float_dtype(batch.x), checks.float_dtype(params.w))
     if is_traced(params, batch, options):
         dtype = min(dtype, widest_float())
+    dtype = dtype if device_profile().has_float64 else FLOAT32
     widened = dtype > widest_float()
     precision = jax.config.jax_default_matmul_precision or "highest"  # type: ignore[attr-defined]
     with (
@@ -196,7 +203,10 @@ def _run(
             options["sample_weight"] = as_operand(batch.sample_weight, dtype)
         for name in {"l2", "offset"} & {*options}:
             options[name] = as_operand(checks.as_numbers(name, options[name]), dtype)
-        operands = Params(*(as_operand(part, dtype) for part in params)), as_operand(batch.x, dtype)
+        operands = (
+            Params(*(part.astype(dtype) if part.dtype != dtype else part for part in params)),
+            as_operand(batch.x, dtype),
+        )
         result = fn(*operands, *labels, **options)
         if has_tracer(result):
             return result

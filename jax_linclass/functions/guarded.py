@@ -23,7 +23,7 @@ from jax_linclass.inputs.hints import UNEXPECTED
 T = TypeVar("T")
 
 
-def _on_batch(formula: Callable[..., T]) -> Callable[..., T]:
+def on_batch(formula: Callable[..., T]) -> Callable[..., T]:
     @partial(jax.jit, static_argnames="kind")
     def guarded(
         params: Params,
@@ -49,10 +49,10 @@ def _on_batch(formula: Callable[..., T]) -> Callable[..., T]:
     return guarded
 
 
-loss = _on_batch(partial(blocked.by_rows, gradients.loss))
-grad = _on_batch(partial(blocked.in_blocks, gradients.grad))
-grad_in_step = _on_batch(partial(blocked.by_rows, gradients.grad))
-term_sizes = _on_batch(blocked.sampled_term_sizes)
+loss = on_batch(partial(blocked.by_rows, gradients.loss))
+grad = on_batch(partial(blocked.in_blocks, gradients.grad))
+grad_in_step = on_batch(partial(blocked.by_rows, gradients.grad))
+term_sizes = on_batch(blocked.sampled_term_sizes)
 
 
 def with_options(

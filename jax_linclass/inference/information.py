@@ -70,6 +70,7 @@ def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
     task = open_task(batch, max(k, 2), Options(bool(result.bias), mesh=mesh), result)
     if task.data.traced:
         raise ValueError("Standard errors and influence work only outside jit, vmap and grad.")
+    task = task if task.widest == FLOAT64 else task.on_host()
     if result.status != Status.CONVERGED:
         raise ValueError(f"This fit is not at an optimum. {Status(int(result.status)).message}")
     params = as_params(result.params, task.data.n_features)

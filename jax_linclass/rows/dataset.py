@@ -47,8 +47,19 @@ class Dataset:
         profile, k = device_profile(self.mesh), n_logits(self.n_classes)
         n = -(-self.most_rows // meshes.n_local_devices(self.mesh))
         shape = n, self.n_features, k, self.entries_per_row is not None
-        layout = staging.choose_layout(*shape, profile, exact or self.traced or self.streamed)
-        return replace(self, profile=profile, layout=layout)
+        resident = not (self.traced or self.streamed)
+        in_place = resident and staging.stays_in_place(next(self.chunks()).x, profile, self.mesh)
+        layout = staging.choose_layout(*shape, profile, exact or in_place or not resident)
+        return replace(self, profile=profile, layout=layout._replace(in_place=in_place))
+
+    def on_host(self) -> "Dataset":
+        """The same data for NumPy."""
+        if meshes.spans_processes(self.mesh):
+            raise ValueError(
+                "This needs float64, which these devices lack, so it needs one process."
+            )
+        layout = _layout(next(self.chunks()), self.n_classes)
+        return replace(self, profile=HOST, layout=layout, mesh=None)
 
     def restricted(self, columns: np.ndarray) -> "Dataset":
         """Some columns of rows that NumPy holds."""
@@ -86,7 +97,9 @@ class Dataset:
         dtype = rows.blocks.weight.dtype
 
         def staged(part: Matrix) -> Matrix:
-            return meshes.share_out(staging.pad(part, self.block_shape(), dtype), self.mesh)
+            return meshes.share_out(
+                staging.pad_lines(part, self.layout, dtype, self.mesh), self.mesh
+            )
 
         with exact_arithmetic(dtype == np.float64):
             return replace(rows, blocks=lines.applied(rows.blocks, staged))

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -18,7 +19,7 @@ from jax_linclass.rows.resident import Resident
 from jax_linclass.rows.sparse import SparseMatrix, cut, from_traced_bcoo, piece_counts
 from jax_linclass.runtime import meshes
 from jax_linclass.runtime.control import in_threads
-from jax_linclass.runtime.profile import CPU, Profile, profile_of
+from jax_linclass.runtime.profile import Profile, profile_of
 from jax_linclass.runtime.sizes import SMALL_SIZES, round_up
 from jax_linclass.runtime.tracing import has_tracer
 
@@ -35,6 +36,9 @@ class Layout(NamedTuple):
     n_blocks: int
     block_rows: int
     slab_blocks: int
+    in_place: bool = (
+        False  # whether x stays as it came, with each device's rows padded on their own
+    )
 
 
 def choose_layout(n: int, d: int, k: int, is_sparse: bool, profile: Profile, exact: bool) -> Layout:
@@ -57,6 +61,15 @@ def choose_layout(n: int, d: int, k: int, is_sparse: bool, profile: Profile, exa
     while slab_blocks > 1 and slab_blocks * block_rows > slab_rows:
         slab_blocks //= 2
     return Layout(n_blocks, block_rows, slab_blocks)
+
+
+def stays_in_place(x: Matrix, profile: Profile, mesh: Mesh | None) -> bool:
+    """Whether to spare a large x its padded copy: always on an accelerator, and on a CPU where the
+    copy would be wider than x."""
+    if not isinstance(x, np.ndarray | jax.Array) or has_tracer(x) or x.size <= SMALL_ENTRIES:
+        return False
+    even = len(x) % meshes.n_local_devices(mesh) == 0 and not meshes.spans_processes(mesh)
+    return even and (not profile.cached or x.dtype.itemsize <= 2)
 
 
 def row_entries(d: int, k: int) -> int:
@@ -117,7 +130,13 @@ def stage(
     x, y, weight, offset = batch
     n = x.shape[0]
     shape = (layout.n_blocks * meshes.n_local_devices(mesh), layout.block_rows)
-    if sparse.issparse(x):
+    lined, source = partial(pad_lines, layout=layout, dtype=dtype, mesh=mesh), None
+    if layout.in_place:
+        if x.dtype.itemsize > dtype.itemsize:  # it must be shifted before it is narrowed
+            x, shift = pad(x, (1, n), dtype, shift=shift)[0], 0 * shift
+        own = np.arange(layout.n_blocks * layout.block_rows, dtype=np.int32)
+        source, x = meshes.share_out(x, mesh), np.resize(own, shape)
+    elif sparse.issparse(x):
         x = _stack_sparse(x, shift, dtype, shape, mesh)
     elif is_bcoo(x):
         if mesh is not None:
@@ -126,17 +145,25 @@ def stage(
         x = replace(x, shape=(layout.block_rows, x.shape[1]), row_start=None)
     else:
         x = pad(x, shape, dtype, shift=shift)
-    blocks = Block(
-        x,
-        pad(y, shape, dtype, fill=1 / y.shape[1] if y.ndim == 2 else 0),
-        pad(np.ones(n, dtype) if weight is None else weight, shape, dtype),
-        None if offset is None else pad(offset, shape, dtype),
-    )
+    y = lined(y, fill=1 / y.shape[1] if y.ndim == 2 else 0)
+    weight = lined(np.ones(n, dtype) if weight is None else weight)
+    blocks = Block(x, y, weight, None if offset is None else lined(offset))
     # jit moves small arrays more cheaply itself.
     small = mesh is None and sum(a.size for a in jax.tree.leaves(blocks)) <= SMALL_ENTRIES
-    return Resident(
-        blocks if traced or small else meshes.share_out(blocks, mesh), layout.slab_blocks, mesh
-    )
+    blocks = blocks if traced or small else meshes.share_out(blocks, mesh)
+    left = shift.astype(dtype) if layout.in_place and shift.any() else None
+    return Resident(blocks, layout.slab_blocks, mesh, source, left)
+
+
+def pad_lines(
+    values: Matrix, layout: Layout, dtype: np.dtype, mesh: Mesh | None, fill: float = 0
+) -> Matrix:
+    """What goes with the rows of x, in the same blocks."""
+    count = meshes.n_local_devices(mesh)
+    if not layout.in_place or count == 1:
+        return pad(values, (layout.n_blocks * count, layout.block_rows), dtype, fill)
+    parts = np.split(np.asarray(values), count)
+    return np.concatenate([pad(part, layout[:2], dtype, fill) for part in parts])
 
 
 def pad(
@@ -171,7 +198,7 @@ def pad(
 
 def _on_one_accelerator(values: Matrix) -> bool:
     found = values.devices() if isinstance(values, jax.Array) else ()
-    return len(found) == 1 and profile_of(next(iter(found))) != CPU
+    return len(found) == 1 and not profile_of(next(iter(found))).cached
 
 
 def _aligned(shape: tuple, dtype: np.dtype) -> np.ndarray:

@@ -103,6 +103,13 @@ def when(condition: Flag, compute: Callable[[], T], otherwise: T) -> T:
     return jax.lax.cond(needed, lambda: choose(condition, compute(), otherwise), lambda: otherwise)
 
 
+def either(condition: Flag, careful: Callable[[], T], quick: Callable[[], T]) -> T:
+    """Two ways to one value. Under vmap, all lanes take the `careful` one if any needs it."""
+    if on_host(condition):
+        return careful() if _in_some_lane(condition) else quick()
+    return jax.lax.cond(_in_any_lane(condition), careful, quick)
+
+
 @custom_vmap
 def _in_any_lane(condition: Flag) -> Flag:
     return condition
@@ -141,13 +148,14 @@ def fold(fn: Callable[[U], T], stack: U, op: Reduction = "sum", heavy: bool = Fa
     return jax.lax.scan(lambda total, one: (combine(total, fn(one), op), None), start, stack)[0]
 
 
-def each(fn: Callable[[U], T], stack: U, heavy: bool = False) -> T:
-    """Stack `fn` over a leading axis. NumPy shares `heavy` items among threads."""
+def each(fn: Callable[[U], T], stack: U, heavy: bool = False, batch: int = 1) -> T:
+    """Stack `fn` over a leading axis. NumPy shares `heavy` items among threads, and XLA takes a
+    `batch` of them side by side."""
     first = _first(stack)
     if len(first) == 1:  # with no loop to compile
         return _mapped(lambda a: a[None], fn(item(stack, 0)))
     if not on_host(first):
-        return jax.lax.map(fn, stack)
+        return jax.lax.map(fn, stack, batch_size=batch if batch > 1 else None)
     results = (in_threads if heavy else map)(lambda i: fn(item(stack, i)), range(len(first)))
     return stacked(results)
 
@@ -156,10 +164,12 @@ def stacked(trees: Iterable[T]) -> T:
     return jax.tree.map(lambda *parts: (jnp if has_tracer(parts) else np).stack(parts), *trees)
 
 
-def each_in_place(fn: Callable[[Array, U], Array], values: Array, rest: U, heavy: bool) -> Array:
+def each_in_place(
+    fn: Callable[[Array, U], Array], values: Array, rest: U, heavy: bool, batch: int
+) -> Array:
     """`each`, for results in the shape of `values`. XLA then needs no second stack of them."""
-    if on_host(values) or len(values) == 1:
-        return each(lambda parts: fn(*parts), (values, rest), heavy)
+    if on_host(values) or len(values) == 1 or batch > 1:
+        return each(lambda parts: fn(*parts), (values, rest), heavy, batch)
     return repeat(len(values), lambda i, done: done.at[i].set(fn(done[i], item(rest, i))), values)
 
 

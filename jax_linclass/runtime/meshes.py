@@ -43,8 +43,10 @@ def gather(mesh: Mesh | None, value: ArrayLike) -> np.ndarray:
         return np.asarray(value)[None]
     from jax.experimental.multihost_utils import process_allgather
 
-    with jax.enable_x64(True):
-        return np.asarray(process_allgather(np.asarray(value)))
+    # As bytes, since JAX would narrow 64 bits, and a TPU has no float64.
+    own = np.asarray(value)
+    parts = np.ascontiguousarray(process_allgather(own.reshape(-1).copy().view(np.uint8)))
+    return parts.view(own.dtype).reshape(len(parts), *own.shape)
 
 
 def sum_before(mesh: Mesh | None, own: int) -> int:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 import jax
 from jax.sharding import Mesh
 
+BYTES_PER_LANE_ENTRY = 16  # so that lanes take half the memory in float64
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -18,9 +20,10 @@ class Profile:
     launch_s: float  # for the many small operations of a pass, or for one factorisation
     compile_s: float  # for the solver
     cache_entries: int  # that stay near the cores while they are used several times
-    cached: bool  # whether that makes it pay to take rows in small blocks
+    cached: bool  # whether small blocks then pay; if not, work is batched and x stays as it is
     lane_entries: int  # for all the lanes of a vmap together
     has_float64: bool = True
+    tensor_flops_per_s: float = 0.0  # with operands rounded to TF32, where that is quicker
     compiler_options: tuple[tuple[str, str | int], ...] = ()
 
 
@@ -65,15 +68,23 @@ GPU = Profile(
     compile_s=10.0,
     cache_entries=2**26,
     cached=False,
-    lane_entries=2**25,
+    lane_entries=2**28,
+    tensor_flops_per_s=2e14,
 )
 TPU = replace(GPU, factor_flops_per_s=2e11, gather_s=1e-10, has_float64=False)
 
 
 def device_profile(mesh: Mesh | None = None) -> Profile:
     """Of the mesh's devices, or of JAX's default one."""
-    return profile_of(jax.devices()[0] if mesh is None else mesh.devices.flat[0])
+    return profile_of(jax.local_devices()[0] if mesh is None else mesh.local_devices[0])
 
 
 def profile_of(device: jax.Device) -> Profile:  # type: ignore[valid-type]
-    return {"cpu": CPU, "tpu": TPU}.get(device.platform, GPU)  # type: ignore[attr-defined]
+    profile = {"cpu": CPU, "tpu": TPU}.get(device.platform, GPU)  # type: ignore[attr-defined]
+    room = memory_bytes(device) // BYTES_PER_LANE_ENTRY
+    return replace(profile, lane_entries=room) if room and not profile.cached else profile
+
+
+def memory_bytes(device: jax.Device) -> int:  # type: ignore[valid-type]
+    """That JAX may use on an accelerator, or 0 if it does not say."""
+    return (device.memory_stats() or {}).get("bytes_limit", 0)  # type: ignore[attr-defined]

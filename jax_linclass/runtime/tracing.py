@@ -1,6 +1,6 @@
 """What differs between concrete values and values under jit, vmap or grad."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -45,6 +45,12 @@ def exact_arithmetic(float64: bool) -> Iterator[None]:
         jax.default_matmul_precision("highest"),
     ):
         yield
+
+
+def roughly(fn: Callable[..., T], *args: object) -> T:
+    """`fn` with its products on tensor cores: TF32 on a GPU, and three bfloat16 passes on a TPU."""
+    with jax.default_matmul_precision("tensorfloat32"):
+        return fn(*args)
 
 
 def to_host(tree: T) -> T:

@@ -20,6 +20,11 @@ class Costs(NamedTuple):
     in_memory: bool = True
     lanes: int = 1  # that share each reading of x, and each launch
 
+    @property
+    def rough(self) -> bool:
+        """Whether tensor cores can take the products."""
+        return self.profile.tensor_flops_per_s > 0 and self.words == 1 and not self.entries_per_row
+
     def values(self, count: float) -> float:
         return count * self.profile.value_s
 
@@ -27,7 +32,8 @@ class Costs(NamedTuple):
         return 4 * self.words * entries / self.profile.bytes_per_s
 
     def products(self, multiplications: float) -> float:
-        return 2 * self.words * multiplications / self.profile.matmul_flops_per_s
+        rate = self.profile.tensor_flops_per_s if self.rough else self.profile.matmul_flops_per_s
+        return 2 * self.words * multiplications / rate
 
     def inverse(self, order: int) -> float:
         """A Cholesky factor and its inverse."""

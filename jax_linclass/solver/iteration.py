@@ -24,12 +24,13 @@ from jax_linclass.runtime.control import (
     when,
     while_loop,
 )
+from jax_linclass.runtime.tracing import roughly
 from jax_linclass.solver import gram
 from jax_linclass.solver.lasso import lasso_step, recentred
 from jax_linclass.solver.lbfgs import Pairs, forget, no_pairs, quasi_newton_step, remember
 from jax_linclass.solver.line_search import Search, search, slope
 from jax_linclass.solver.plan import Measured
-from jax_linclass.solver.problem import Point, Problem, Theta, logits_at
+from jax_linclass.solver.problem import Point, Problem, Theta, evaluate, logits_at
 from jax_linclass.solver.proof import prove
 from jax_linclass.solver.review import Limits, Review, first_review, goal, review
 from jax_linclass.solver.walls import logits_before_walls
@@ -37,9 +38,10 @@ from jax_linclass.solver.walls import logits_before_walls
 T = TypeVar("T")
 
 GAINS_KEPT = 4
-FADING, ROUGH = 0.85, 1.2  # each step; and the roughness at which curvature lasts only one
+FADING, BUMPY = 0.85, 1.2  # each step; and the bumpiness at which curvature lasts only one
 POLISHED = 1e-22  # a decrement that leaves the parameters right to about ten digits
 MISJUDGED_LENGTH = 0.01  # a step cut this short shows that the pairs mislead
+ROUGH_FLOOR, HIGHEST_ROUGH_FLOOR = 1e-6, 1e-3  # of the objective: decrements that TF32 still sees
 CURVATURE_CHANGING_GAIN = 3e-3  # of the objective
 
 
@@ -51,10 +53,11 @@ class State(NamedTuple):
     gains: Float[Array, " kept"]  # the falls that the steps did give, newest first
     scaling: Scalar  # L-BFGS's factor on the inverse curvature
     shortened: Flag  # whether the last step fell short of its end, and so of any exact zeros
-    roughness: Scalar  # a fading count of the steps that did
+    bumpiness: Scalar  # a fading count of the steps that did
     overshoot: Theta | None  # and what was cut off the last of them, under Newton's method
     stuck: Flag  # whether fresh curvature gave no descent
     due: Flag  # whether the descent waits for the proof
+    exact: Flag  # whether passes are at full precision, as they are from near the end
     review: Review
 
 
@@ -93,6 +96,7 @@ def minimise(
         if state.overshoot is not None and not known_true(~state.overshoot.any()):
             logits = logits_before_walls(state.point.theta, state.overshoot)
         measure = partial(_by_plan, plan.curvature.measure, rows, moving, logits)
+        measure = partial(roughly, measure) if plan.rough else measure
         if last is None:
             return descend(state, measure()), None
         measured = when(state.n_iter >= 0, measure, last)
@@ -121,10 +125,11 @@ def _first_state(problem: Problem, theta: Theta) -> State:
         gains=xp.zeros(GAINS_KEPT, theta.dtype),
         scaling=xp.ones_like(infinity)[()],
         shortened=no,
-        roughness=xp.zeros_like(infinity)[()],
+        bumpiness=xp.zeros_like(infinity)[()],
         overshoot=xp.zeros_like(theta) if plan.curvature.complete and not plan.lanes else None,
         stuck=no,
         due=no,
+        exact=no | (not plan.rough),
         review=nothing,
     )
 
@@ -146,11 +151,13 @@ def _descend(
             return current._replace(state=state)
         if report is not None and state.n_iter >= 0:
             report(state)
-        found = search(rows, problem, state.point, move, ~state.due)
+        found = search(rows, problem, state.point, move, ~state.due, state.exact)
         return _advance(problem, limits, current._replace(state=state), move, found)
 
     def steps_and_proof(current: Round) -> Round:
         current = while_loop(lambda c: ~c.over & ~c.state.due, step, current)
+        if problem.plan.rough:
+            current = current._replace(state=_sharpened(rows, problem, current.state))
         state, try_proof = current.state, partial(_try_proof, rows, problem, limits, current.state)
         point, last = when(state.due, try_proof, (state.point, state.review))
         state = state._replace(point=point, review=last, due=state.due & False)
@@ -186,6 +193,9 @@ def _propose(
         ready &= ~state.shortened | ~((theta != 0) & (theta + step == 0)).any()
     if problem.plan.polish:
         ready &= (decrement >= state.decrement) | (decrement < POLISHED)
+    if problem.plan.rough:  # a step that was cut short this late has met rounding's floor already
+        floor = ROUGH_FLOOR + state.shortened * (HIGHEST_ROUGH_FLOOR - ROUGH_FLOOR)
+        ready |= ~state.exact & (decrement < floor * objective)
     late = state.n_iter >= smaller(state.review.deadline, limits.max_iter)
     decrement = choose(started, decrement, float("inf"))
     return state._replace(decrement=decrement, scaling=scaling, due=started & (ready | late)), step
@@ -206,13 +216,25 @@ def _advance(problem: Problem, limits: Limits, current: Round, step: Theta, foun
         n_iter=state.n_iter + moved,
         gains=choose(moved, xp.concatenate([found.gain[None], state.gains[:-1]]), state.gains),
         shortened=choose(moved, found.length < 1, state.shortened),
-        roughness=FADING * state.roughness + cut,
+        bumpiness=FADING * state.bumpiness + cut,
         overshoot=overshoot,
         stuck=stuck,
         due=state.due | stuck,
     )
     current = Round(state, current.n_steps + moved, current.gained + found.gain, failed)
     return current._replace(over=failed | (moved & _worth_measuring(problem, limits, current)))
+
+
+def _sharpened(rows: Rows, problem: Problem, state: State) -> State:
+    """Where tensor cores would have called for the proof, go on at full precision instead."""
+    switch = state.due & ~state.exact
+    point = when(switch, partial(evaluate, rows, problem, state.point.theta), state.point)
+    flags = {
+        "exact": state.exact | switch,
+        "due": state.due & ~switch,
+        "stuck": state.stuck & ~switch,
+    }
+    return state._replace(point=point, **flags)  # type: ignore[arg-type]
 
 
 def _try_proof(rows: Rows, problem: Problem, limits: Limits, state: State) -> tuple[Point, Review]:
@@ -237,7 +259,7 @@ def _worth_measuring(problem: Problem, limits: Limits, current: Round) -> Flag:
     wait = choose(gained > CURVATURE_CHANGING_GAIN * objective, soon, late)
     # Rows that are on their way to certainty, or back, change their curvature at every step.
     creeping = state.review.proof.outside & (plan.curvature.sample_rows is None)
-    changing = (creeping | (state.roughness > ROUGH)) & plan.curvature.complete & (n_steps >= 1)
+    changing = (creeping | (state.bumpiness > BUMPY)) & plan.curvature.complete & (n_steps >= 1)
     if known_true((n_steps < wait) | changing):
         return changing
     # At the rate of the last few steps, the goal may come sooner than a measurement would pay.

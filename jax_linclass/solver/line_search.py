@@ -1,5 +1,6 @@
 """Finding a length at which a step descends. The first length nearly always does, in one pass."""
 
+from functools import partial
 from typing import NamedTuple
 
 from jaxtyping import Array, Int
@@ -8,7 +9,8 @@ from jax_linclass.core.arrays import namespace
 from jax_linclass.core.losses import Scalar
 from jax_linclass.rows.block import Rows
 from jax_linclass.runtime.arrays import eps_of
-from jax_linclass.runtime.control import Flag, choose, while_loop
+from jax_linclass.runtime.control import Flag, choose, either, while_loop
+from jax_linclass.runtime.tracing import roughly
 from jax_linclass.solver.lasso import l1_change
 from jax_linclass.solver.problem import Point, Problem, Theta, dot, evaluate
 
@@ -36,12 +38,16 @@ def slope(problem: Problem, theta: Theta, gradient: Theta, step: Theta) -> Scala
     return dot(gradient, step) + (l1_change(problem, theta, step) if problem.plan.has_l1 else 0)
 
 
-def search(rows: Rows, problem: Problem, start: Point, step: Theta, wanted: Flag) -> Search:
-    """Make no pass at all unless `wanted`."""
+def search(
+    rows: Rows, problem: Problem, start: Point, step: Theta, wanted: Flag, exact: Flag
+) -> Search:
+    """Make no pass at all unless `wanted`. Only an `exact` one keeps off the tensor cores."""
 
     def attempt(last: Search) -> Search:
         move = last.length * step
-        return _judge(problem, start, move, last, evaluate(rows, problem, start.theta + move))
+        trial = partial(evaluate, rows, problem, start.theta + move)
+        found = either(exact, trial, partial(roughly, trial)) if problem.plan.rough else trial()
+        return _judge(problem, start, move, last, found)
 
     xp = namespace(step)
     one, tries = xp.ones((), step.dtype)[()], xp.int32(MAX_TRIES) * wanted

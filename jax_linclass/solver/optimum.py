@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from jax_linclass.inputs.batch import Matrix, Numbers
+from jax_linclass.runtime.arrays import FLOAT32, FLOAT64
+from jax_linclass.runtime.meshes import spans_processes
 from jax_linclass.solver.attempting import COLD, Outcome, WarmStart, attempted
 from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status
 from jax_linclass.solver.task import Task
@@ -28,7 +30,7 @@ def optimum(
     """The fit and its status. `weights` replace the data's own, and `report` sees each step."""
     data, (l2, l1), n_spent = task.data, task.penalties(l2, l1), 0
     if not data.at_once:
-        return attempted(task, l2, l1, warm, weights, report)
+        return _finished(task, attempted(task, l2, l1, warm, weights, report), weights, report)
     if task.screens(l1):
         warm, n_spent = on_working_sets(task, l2, l1, warm, weights, report)
     elif (n_steps := task.fewest_steps_to_compile()) < task.max_iter:
@@ -39,9 +41,24 @@ def optimum(
         warm, n_spent = first.warm, int(first.fit.n_iter)
         if task.repays_compiling(min(2 * n_spent, task.max_iter - n_spent)):
             later = WarmStart(warm.params)
-            fit, _, direction = attempted(task.compiled(), l2, l1, later, weights, report, n_spent)
+            outcome = attempted(task.compiled(), l2, l1, later, weights, report, n_spent)
+            fit, _, direction = _finished(task.compiled(), outcome, weights, report)
             return Outcome(fit, warm._replace(params=fit.params), direction)
     return attempted(task, l2, l1, warm, weights, report, n_spent)
+
+
+def _finished(task: Task, outcome: Outcome, weights: Matrix, report: Report | None) -> Outcome:
+    """What needs float64, on a device that has none, is finished on the host."""
+    data, (fit, warm, _) = task.data, outcome
+    if task.widest == FLOAT64 or data.traced or spans_processes(data.mesh):
+        return outcome
+    if data.dtype == FLOAT32 and fit.status == Status.CONVERGED:
+        return outcome
+    start = WarmStart(fit.params if fit.status < Status.SEPARATED else None)
+    fit, _, direction = attempted(
+        task.on_host(), fit.l2, fit.l1, start, weights, report, int(fit.n_iter)
+    )
+    return Outcome(fit, warm._replace(params=fit.params), direction)
 
 
 def proved(task: Task, outcome: Outcome) -> Fit:

@@ -74,6 +74,8 @@ class Plan:
     measure_passes: int = 1  # what measuring the curvature costs
     lanes: bool = False  # whether many weightings of the same rows are solved side by side
     apart: tuple[str, ...] = ()  # the stages that NumPy's lanes take in turn, to pick rows of x
+    rough: bool = False  # whether tensor cores take the curvature and all but the last passes
+    batch: int = 1  # the classes whose matrices are measured or factorised side by side
     exact_columns: int = 1  # those in which the proof takes a Newton step, the bias among them
     proof_rows: int | None = None  # the rows that the step rests on, per device; None is all
     whiten: bool = False  # whether to measure its Hessian twice, the second time in a good basis

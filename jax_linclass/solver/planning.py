@@ -57,10 +57,18 @@ def choose_plan(
         unpenalised=0 if n_unpenalised == 0 else searched,
         polish=polish,
         measure_passes=passes + (curvature.sample_rows is not None),
+        rough=costs.rough and n_unpenalised == 0,
+        batch=_batch(curvature, costs),
         whiten=traced,
         data_eps=data_eps,
     )
     return _with_proof(plan, costs, n_unpenalised or 0, traced)
+
+
+def _batch(curvature: Curvature, costs: Costs) -> int:
+    entries = 4 * costs.order * max(costs.order, curvature.sample_rows or 0)
+    most = max(costs.profile.lane_entries // entries, 1)
+    return 1 if costs.profile.cached else min(most, costs.k + MOST_GROUPS)
 
 
 def _choose_curvature(costs: Costs, n_groups: int, has_l1: bool, polish: bool) -> Curvature:
@@ -112,6 +120,7 @@ def _with_proof(plan: Plan, costs: Costs, n_unpenalised: int, traced: bool) -> P
 @lru_cache(256)
 def careful_plan(plan: Plan, costs: Costs, block_rows: int) -> Plan:
     """The most exact curvature and proof that memory allows, for when `plan` has failed."""
+    plan = replace(plan, rough=False)
     too_many = costs.k > 1 and costs.k * costs.order > matrices.MAX_ORDER
     if too_many and _is_wide_lasso(costs, plan.has_l1):
         passes = round(ActiveBlocks().seconds(costs) / costs.one_pass())

@@ -76,7 +76,10 @@ class Task:
 
     @property
     def widest(self) -> np.dtype:
-        return FLOAT64 if self.data.profile.has_float64 else self.data.dtype
+        return FLOAT64 if self.data.profile.has_float64 else FLOAT32
+
+    def on_host(self) -> "Task":
+        return replace(self, data=self.data.on_host(), may_compile=False)
 
     def penalties(self, l2: Numbers, l1: Numbers) -> tuple[Matrix, Matrix]:
         d = self.data.n_features
@@ -85,10 +88,10 @@ class Task:
     def precision(self, l2: Matrix, l1: Matrix) -> np.dtype:
         """float32 is used for float32 data where it saves time and the optimum surely exists."""
         small = self.data.n_rows * self.data.n_features < FEWEST_FLOAT32_ENTRIES
-        return self.widest if small or np.any(l2 + l1 == 0) else self.data.dtype
+        return self.widest if small or np.any(l2 + l1 == 0) else min(self.data.dtype, self.widest)
 
     def costs(self, dtype: np.dtype) -> Costs:
-        data, (n_blocks, block_rows, _) = self.data, self.data.layout
+        data, (n_blocks, block_rows, *_) = self.data, self.data.layout
         n, entries = n_blocks * block_rows, data.entries_per_row
         n = data.most_rows if data.at_once else n
         if entries is not None:  # a power of two, so that similar data gets the same plan

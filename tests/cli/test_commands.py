@@ -95,7 +95,7 @@ def test_advice_and_reports_use_the_commands_own_words(command):
 
 
 def test_bench_reports_errors_and_compares_runs(command, monkeypatch):
-    monkeypatch.setattr(suite, "QUICK_SHAPES", [(200, 4, 3)])
+    monkeypatch.setattr(suite, "QUICK_SHAPES", [suite.Shape(200, 4, 3)])
     monkeypatch.setattr(suite, "bandwidth", lambda *_: timing.bandwidth(2**20, 0))
     monkeypatch.setattr(suite, "matmul_rate", lambda name, *_: timing.matmul_rate(name, 64, 0))
     Path("a.json").write_text(command("bench --quick --json --plot roof.png").out)
@@ -108,6 +108,27 @@ def test_bench_reports_errors_and_compares_runs(command, monkeypatch):
     Path("b.json").write_text(json.dumps(run))
     lines = json.loads(command("bench --compare a.json b.json --json").out)
     assert [line["speed_up"] for line in lines] == [2] * len(run["results"])
+
+
+def test_bench_takes_shapes_tasks_and_precisions_and_compares_with_format_1(command, monkeypatch):
+    monkeypatch.setattr(suite, "bandwidth", lambda *_: 1e10)
+    monkeypatch.setattr(suite, "matmul_rate", lambda *_: 1e11)
+    monkeypatch.setattr(suite, "PROBE", suite.Shape(0, 4, 3))
+    monkeypatch.setattr(suite, "CPU_PROBE_ROWS", 200)
+    monkeypatch.setattr(jax, "local_devices", lambda: jax.devices()[:2])
+    monkeypatch.setattr(timing, "LONG_S", 0)
+    line = "bench --quick --json --shape 200x4x3 --precision float32 --plot roof.png --task "
+    Path("new.json").write_text(command(line + "epochs,sweep,fit --task scaling,probe").out)
+    results = {r["task"]: r for r in json.loads(Path("new.json").read_text())["results"]}
+    assert [*results] == [
+        "epoch, batches of 64", "sweep of 16 rates", "fit", "fit on the device",
+        "fit on 1 device(s)", "fit on 2 device(s)", "probe",
+    ]  # fmt: skip
+    assert all(r["error"] < 1e-4 and r["peak_bytes"] > 200 * 4 * 2 for r in results.values())
+    old = Path(__file__).parents[1] / "fixtures/version_1_bench.json"
+    (found,) = json.loads(command(f"bench --compare {old} new.json --json").out)
+    assert found["task"] == "fit" and found["second_rows_per_s"] == results["fit"]["rows_per_s"]
+    assert "ROWSxFEATURESxCLASSES" in command("bench --shape 100x5", 1).err
 
 
 def test_demo_as_a_process_outside_the_checkout(tmp_path):

@@ -75,7 +75,7 @@ def test_only_parameter_sized_values_cross_devices(mesh):
     )
     programs = [
         jax.jit(solve).lower(task.data.rows(x.dtype), request),
-        run_epochs.lower(KEY, state, shards, {}, method, len(y), 1, 10_000, mesh),
+        run_epochs.lower(KEY, state, shards, None, {}, method, len(y), 1, 10_000, mesh),
     ]
     for program in programs:
         crossing = re.findall(

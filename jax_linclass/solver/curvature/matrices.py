@@ -157,7 +157,7 @@ def _sampled_classes(
         unlike = abs(shares_of_line - shares[0]).sum() > ALIKE
         return when(unlike, lambda: matrix(shares_of_line), first)
 
-    return each(line, shares, heavy=True) * totals[..., None]
+    return each(line, shares, True, plan.batch) * totals[..., None]
 
 
 class Matrices(NamedTuple):
@@ -172,7 +172,9 @@ class Matrices(NamedTuple):
             matrix, unit = _unit_diagonal(problem, values, *lines)
             return inverse_root(matrix)[0] * unit
 
-        roots = each_in_place(root, self.values, self._per_matrix(problem), self._heavy)
+        roots = each_in_place(
+            root, self.values, self._per_matrix(problem), self._heavy, problem.plan.batch
+        )
         return SummedInverse(_Roots(roots), self.groups, problem)
 
     def trusted(self, problem: Problem, gradient: Theta) -> "Matrices":
@@ -195,7 +197,10 @@ class Matrices(NamedTuple):
         count = len(self.values)
         lines = (xp.broadcast_to(a, theta.shape).reshape(count, -1) for a in (theta, slope, l1))
         step, pull = each(
-            one_matrix, (self.values, *self._per_matrix(problem), *lines), self._heavy
+            one_matrix,
+            (self.values, *self._per_matrix(problem), *lines),
+            self._heavy,
+            problem.plan.batch,
         )
         return step.reshape(theta.shape), pull.reshape(theta.shape)
 

@@ -52,6 +52,10 @@ MISTAKES = [
     (lambda: lc.check_grad(PARAMS, X, Y, loss_fn=lambda p, x, y: x @ p.w), "rows' mean"),
     (lambda: train(loss_fn=lambda p, x, y: np.exp(p.w).sum()), "jax.numpy"),
     (lambda: train(loss_fn=lambda p, x, y: p.w.sum(), l2=1), r"keywords \['l2'\]"),
+    (lambda: train(monitor=lambda p: float(p.b[0])), "monitor is traced"),
+    (lambda: train(loss_fn="hinge"), "must be a function"),
+    (lambda: train(loss_fn=lambda p, x, y, **_: p.w.sum(), sample_weight=1 + Y), "total_weight"),
+    (lambda: lc.predict_interval(PARAMS, PARAMS, X), "as lc.covariance"),
     (lambda: lc.summary(PARAMS, X, Y), "must be one Fit"),
 ]
 

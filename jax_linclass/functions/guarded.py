@@ -61,7 +61,7 @@ def with_options(
     """The core's `grad_fn`, `loss_fn` and `size_fn`. A user's function gets only what they gave."""
 
     def checked_loss(params: Params, x: Matrix, y: Array, **more: ArrayLike) -> Array:
-        value = _called("loss_fn", loss_fn, (params, x, y), options | more)
+        value = called("loss_fn", loss_fn, (params, x, y), options | more)
         if jnp.ndim(value):
             raise ValueError(f"loss_fn gave shape {value.shape}. Return the rows' mean.")
         return value
@@ -69,7 +69,7 @@ def with_options(
     def checked_grad(params: Params, x: Matrix, y: Array, **more: ArrayLike) -> Params:
         if grad_fn is None:
             return jax.grad(checked_loss)(params, x, y, **more)
-        gradient = _called("grad_fn", grad_fn, (params, x, y), options | more)
+        gradient = called("grad_fn", grad_fn, (params, x, y), options | more)
         if not isinstance(gradient, tuple | list) or len(gradient) != 2:
             raise ValueError("grad_fn must return Params(w, b), with the gradient in each.")
         for name, found, wanted in zip("wb", gradient, params):
@@ -83,11 +83,16 @@ def with_options(
     return checked_grad, checked_loss, partial(term_sizes, **options)
 
 
-def _called(name: str, fn: Callable[..., T], args: tuple, keywords: dict) -> T:
+def called(name: str, fn: Callable[..., T], args: tuple, keywords: dict) -> T:
+    """A user's function, with their likely mistakes named."""
+    if not callable(fn):
+        raise ValueError(f"{name} must be a function, not {fn!r}.")
     try:
         return fn(*args, **keywords)
-    except jax.errors.TracerArrayConversionError as error:
-        raise ValueError(f"{name} is traced, so write it with jax.numpy, not numpy.") from error
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise ValueError(
+            f"{name} is traced, so write it with jax.numpy: no numpy, float() or `if` on values."
+        ) from error
     except TypeError as error:
         if not (found := UNEXPECTED.search(str(error))) or found[2] not in keywords:
             raise

@@ -7,11 +7,13 @@ from jax_linclass.core.arrays import sigmoid, softmax
 from jax_linclass.core.losses import class_logits
 from jax_linclass.core.model import Params
 from jax_linclass.functions import checked, wald
+from jax_linclass.functions.scores import ABSENT_BIAS
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Features, Matrix, Numbers
 from jax_linclass.inputs.hints import public
 
 PIECE_ENTRIES = 2**22
+LEAST_SHARE = 1e-13  # of the terms that cancel in a variance, which leaves it two digits or more
 
 
 @public
@@ -34,11 +36,13 @@ def predict_interval(
     0.154 0.957
     """
     x = checks.as_matrix(x)
-    (d, k), matrix = checks.as_params(params, x.shape[-1]).w.shape, np.asarray(covariance, float)
-    if matrix.shape != (k, d + 1) * 2:
-        raise ValueError(f"covariance must have shape {(k, d + 1) * 2}, not {matrix.shape}.")
+    d, k = checks.as_params(params, x.shape[-1]).w.shape
+    if getattr(covariance, "shape", None) != (k, d + 1) * 2:
+        raise ValueError(f"covariance needs shape {(k, d + 1) * 2}, as lc.covariance gives it.")
+    matrix = np.asarray(covariance, float)
     z = np.asarray(checked.logits(params, x, offset), float)
-    one_row, matrix = x.ndim == 1, np.nan_to_num(matrix)  # of a class with no rows, and so no share
+    absent, one_row = np.asarray(params[1]) == ABSENT_BIAS, x.ndim == 1
+    matrix = np.where(absent[:, None, None, None] | absent[:, None], 0, matrix)
     x, z = x.reshape(-1, d), z.reshape(-1, k)
     size, ends = max(PIECE_ENTRIES // (k * k * (d + 1)), 1), np.empty((2, len(z), max(k, 2)))
     for rows in (slice(start, start + size) for start in range(0, len(z), size)):
@@ -56,5 +60,11 @@ def _of_rows(design: np.ndarray, z: Matrix, covariance: np.ndarray, level: float
     log_odds = z - np.logaddexp.reduce(rest, axis=0)
     slopes = (own - softmax(rest))[-k:]
     variance = np.einsum("acn,nab,bcn->cn", slopes, of_logits, slopes, optimize=True)
-    ends = wald.interval(log_odds, np.sqrt(np.maximum(variance, 0)), level)
+    terms = (abs(design) @ np.sqrt(abs(np.einsum("aiai->ia", covariance)))).max(axis=1)
+    if not (variance >= LEAST_SHARE * terms**2).all():
+        raise ValueError(
+            "The variance of a prediction is lost in rounding, or covariance is invalid. If a "
+            "column of x has a large offset, as Unix times do, subtract it and fit again."
+        )
+    ends = wald.interval(log_odds, np.sqrt(variance), level)
     return [sigmoid(end.T) for end in ends]  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ from jax.sharding import Mesh
 from jax_linclass.core.model import Params
 from jax_linclass.inference.information import Information, as_fitted, information
 from jax_linclass.inference.spread import cluster_spread, row_spread
-from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
+from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers, Source
 from jax_linclass.inputs.hints import public
 from jax_linclass.rows.weights import Reading, read_weights
 from jax_linclass.runtime.tracing import has_tracer
@@ -36,7 +36,8 @@ def standard_errors(
     Args:
         kind: "classical" is from the inverse of the Hessian, penalty included. "sandwich" stays
             valid when the model is wrong.
-        reference: for softmax, a class. The errors are then those of the differences from it.
+        reference: for softmax, a class's index or an estimator's label. The errors are then those
+            of the differences from it.
         weights: how to read `sample_weight`. "counts" are repeated rows, or the trials behind a
             proportion. "sampling" weights always get the sandwich, whatever their scale. Unless
             this is given, whole numbers are counts and any others are sampling weights.
@@ -50,7 +51,8 @@ def standard_errors(
     >>> standard_errors(fit(x, y), x, y).w.round(4)  # the root of 1/2 + 1/1 + 1/1 + 1/2
     array([[1.7321]])
     """
-    info, reading = inform(*as_fitted(result, Batch(x, y, sample_weight, offset)), weights, mesh)
+    _, info, reading = inform(result, Batch(x, y, sample_weight, offset), weights, mesh)
+    reference = class_index(reference, getattr(result, "classes_", None))
     return errors_from(covariance_from(info, kind, reading, reference, groups))
 
 
@@ -75,20 +77,36 @@ def covariance(
     array([[ 3. , -1.5],
            [-1.5,  1.5]])
     """
-    info, reading = inform(*as_fitted(result, Batch(x, y, sample_weight, offset)), weights, mesh)
+    _, info, reading = inform(result, Batch(x, y, sample_weight, offset), weights, mesh)
+    reference = class_index(reference, getattr(result, "classes_", None))
     return covariance_from(info, kind, reading, reference, groups)
 
 
 def inform(
     result: Fit, batch: Batch, weights: str | None, mesh: Mesh | None
-) -> tuple[Information, Reading]:
+) -> tuple[Fit, Information, Reading]:
+    if getattr(result, "class_weight", None) is not None:  # which repeats no row, however whole
+        weights = weights or "sampling"
+    result, batch = as_fitted(result, batch)
     if not has_tracer(result.l1) and np.any(result.l1):
         raise ValueError(
             "Standard errors have no meaning under an L1 penalty, which picks the columns from the "
             "same data and puts weights at exactly zero. Use bootstrap to see how stable they are."
         )
     info = information(result, batch, mesh)
-    return info, read_weights(info.data, weights)
+    return result, info, read_weights(info.data, weights)
+
+
+def class_index(reference: Matrix, labels: Matrix) -> int | None:
+    """With `labels`, the reference is one of them. Otherwise it is an index."""
+    if reference is None or (labels is None and isinstance(reference, int | np.integer)):
+        return reference if reference is None else int(reference)
+    known = [] if labels is None else np.asarray(labels).tolist()
+    if reference not in known:
+        raise ValueError(
+            f"reference must be one of {known or 'the class indices'}, not {reference!r}."
+        )
+    return known.index(reference)
 
 
 def errors_from(covariance: np.ndarray) -> Params:

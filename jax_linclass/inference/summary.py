@@ -7,8 +7,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jax_linclass.functions import wald
-from jax_linclass.inference.information import as_fitted
-from jax_linclass.inference.standard_errors import covariance_from, errors_from, inform
+from jax_linclass.inference.standard_errors import class_index, covariance_from, errors_from, inform
 from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
 from jax_linclass.inputs.frames import Frame
 from jax_linclass.inputs.hints import public
@@ -113,7 +112,7 @@ def summary(
     offset: Numbers | None = None,
     *,
     kind: str = "classical",
-    reference: int | str = 0,
+    reference: int | str | None = None,
     weights: str | None = None,
     groups: Numbers | None = None,
     level: float = 0.95,
@@ -123,8 +122,8 @@ def summary(
 ) -> Summary:
     """Coefficients with intervals at `level`, odds ratios and p-values, against a reference class.
 
-    A data frame names its own features, and a fitted estimator its classes. `reference` is a
-    class's index or its name. The other arguments are those of `standard_errors`.
+    A data frame names its own features, and a fitted estimator its classes. `reference`, by
+    default the first class, may be a name. The other arguments are those of `standard_errors`.
 
     >>> from jax_linclass import fit
     >>> x, y = [[0.0], [0.0], [0.0], [1.0], [1.0], [1.0]], [0, 0, 1, 0, 1, 1]
@@ -134,11 +133,11 @@ def summary(
     """
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level}.")
-    class_names = getattr(result, "classes_", None) if class_names is None else class_names
+    labels = getattr(result, "classes_", None)
+    class_names = labels if class_names is None else class_names
     if feature_names is None:
         feature_names = getattr(result, "feature_names_in_", None)
-    result, batch = as_fitted(result, Batch(x, y, sample_weight, offset))
-    info, reading = inform(result, batch, weights, mesh)
+    result, info, reading = inform(result, Batch(x, y, sample_weight, offset), weights, mesh)
     d, n_classes = info.data.n_features, info.data.n_classes
     if feature_names is None:
         feature_names = info.data.names or [f"x{j}" for j in range(d)]
@@ -147,10 +146,7 @@ def summary(
     if (len(terms) - 1, len(classes)) != (d, n_classes):
         raise ValueError(f"The model needs {d} feature names and {n_classes} class names.")
 
-    if isinstance(reference, str):
-        if reference not in classes:
-            raise ValueError(f"reference must be one of {classes}, not {reference!r}.")
-        reference = classes.index(reference)
+    reference = class_index(reference, classes if isinstance(reference, str) else labels) or 0
     errors = errors_from(covariance_from(info, kind, reading, reference, groups))
     kind = "sandwich" if reading.weights == "sampling" else kind
     values, spread = (np.vstack([b, w]).astype(np.float64) for w, b in (result.params, errors))

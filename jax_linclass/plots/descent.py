@@ -28,7 +28,13 @@ def history(
     Several runs come as a dictionary by name, and so may their schedules. Runs along leading axes,
     as from vmap, share their name's colour. Given `optimum`, it shows the loss less that.
     """
-    runs = _by_name(run)
+    runs, optimum = _by_name(run), getattr(optimum, "objective", optimum)
+    if not all(isinstance(one, History) for one in runs.values()):
+        raise ValueError(
+            "Pass the History of `state, history = train(...)`, or a dictionary of them."
+        )
+    if hasattr(schedule, "update") and hasattr(schedule, "init"):
+        raise ValueError("Pass the schedule or the rate itself: an optimiser does not show it.")
     validated = any(one.validation_loss is not None for one in runs.values())
     figure, panels = panels_of(1 + validated + (schedule is not None))
     marks = []
@@ -46,7 +52,7 @@ def history(
             steps = steps.reshape(-1, len(epochs)).max(axis=0)
             first = 2 * steps[0] - steps[1] if len(steps) > 1 else 0
             shown = np.linspace(first, steps[-1], 200).astype(int)
-            rates = np.broadcast_to(rate(shown) if callable(rate) else rate, shown.shape)
+            rates = [rate(step) if callable(rate) else rate for step in shown.tolist()]
             panels[-1].plot(shown, rates, color=f"C{number}")
     for axes, title in zip(panels, ["Training loss", *["Validation loss"] * validated]):
         axes.set(xlabel="epoch", ylabel="loss", title=title)
@@ -73,9 +79,11 @@ def trajectory(
     through `optimum`, or else the last point. Past 30,000 logits, the surface is from a sample.
     """
     x, y, *_ = checks.as_batch(x, y)
-    trails = {name: checks.as_params(p, x.shape[1], True) for name, p in _by_name(trail).items()}
-    if any(params.w.ndim != 3 for params in trails.values()):
-        raise ValueError("A trail has one leading axis: train with monitor=lambda params: params.")
+    trails = _by_name(trail)
+    if not all(isinstance(p, Params) and np.ndim(p.w) == 3 for p in trails.values()):
+        raise ValueError("Train with monitor=lambda params: params, and pass history.monitored.")
+    for params in trails.values():
+        checks.check_labels(y, max(checks.as_params(params, x.shape[1], True).b.shape[1], 2))
     paths = {name: _flat(params) for name, params in trails.items()}
     points = np.concatenate([*paths.values()])
     points = points[np.isfinite(points).all(axis=1)]
@@ -100,7 +108,7 @@ def trajectory(
     levels = np.unique(np.quantile(heights, np.linspace(0, 1, 16) ** 2))
     shades = axes.contourf(*grid.transpose(2, 0, 1), heights, levels, cmap="Greys", alpha=0.5)
     axes.contour(shades, colors="grey", linewidths=0.5)
-    figure.colorbar(shades, label="objective", format="%.3g")
+    figure.colorbar(shades, label="objective", format="%.5g")
     marks = [
         axes.plot(*path.T, ".-", markevery=max(len(path) // 50, 1))[0] for path in paths.values()
     ]

@@ -14,7 +14,7 @@ from jax_linclass.core.model import Params
 from jax_linclass.functions.checked import logits, predict
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.sampling import covering_sample
-from jax_linclass.plots.parts import mark, named, panels_of, plain, varied
+from jax_linclass.plots.parts import mark, named, panels_of, penalty_axis, plain
 from jax_linclass.solver.result import Fit
 
 MOST_POINTS = 2000
@@ -79,19 +79,19 @@ def path(fits: Fit, feature_names: Sequence | None = None, chosen: float | None 
     Under softmax, it shows each feature's largest weight.
     """
     w = np.asarray(fits.params.w)
-    name, penalty = varied(fits.l2, fits.l1)
+    figure, (axes,) = panels_of(1, (7.5, 4.4))
+    penalty = penalty_axis(axes, fits.l2, fits.l1)
     order = np.argsort(penalty)
     lines = w[order][:, np.arange(w.shape[1]), np.abs(w).sum(axis=0).argmax(axis=1)]
     ranked = np.argsort(-np.abs(lines).sum(axis=0))
-    figure, (axes,) = panels_of(1, (7.5, 4.4))
     if len(ranked) > 10:
-        axes.semilogx(penalty[order], lines[:, ranked[10:200]], color="lightgrey", linewidth=0.8)
-    drawn = axes.semilogx(penalty[order], lines[:, ranked[:10]])
+        axes.plot(penalty[order], lines[:, ranked[10:200]], color="lightgrey", linewidth=0.8)
+    drawn = axes.plot(penalty[order], lines[:, ranked[:10]])
     names = [f"x{j}" if feature_names is None else feature_names[j] for j in ranked[:10]]
     figure.legend(drawn, named(names, len(names), ""), loc="outside right center", frameon=False)
     mark(axes, chosen)
     what = "weight" + ", in the class where it is largest" * (w.shape[2] > 1)
-    axes.set(xlabel=f"{name} penalty", ylabel=what, title="Coefficient path")
+    axes.set(ylabel=what, title="Coefficient path")
     return figure
 
 

@@ -27,12 +27,20 @@ def plain(text: str, most: int = 200) -> str:
 
 
 def mark(axes: Any, penalty: float | None) -> None:
-    if penalty:
+    if penalty is not None and (penalty or axes.get_xscale() != "log"):
         line = axes.axvline(penalty, color="black", linestyle="--", linewidth=1)
         axes.legend([line], [f"chosen: {penalty:.3g}"], frameon=False)
 
 
-def varied(l2: Any, l1: Any) -> tuple[str, np.ndarray]:
-    """The penalty that changes along a grid, and its value at each point."""
-    name, values = ("l1", l1) if np.ptp(np.asarray(l1), axis=0).any() else ("l2", l2)
-    return name, np.asarray(values).reshape(len(values), -1).mean(axis=1)
+def penalty_axis(axes: Any, l2: Any, l1: Any) -> np.ndarray:
+    """Label the axis with the penalty that changes along a grid, and return its values."""
+    grids = {"l2": np.asarray(l2), "l1": np.asarray(l1)}
+    name, *others = [n for n in ("l1", "l2") if np.ptp(grids[n], axis=0).any()] or ["l2"]
+    penalty = grids[name].reshape(len(grids[name]), -1).mean(axis=1)
+    label = (
+        "mean " * (grids[name].ndim > 1) + f"{name} penalty" + ", as l2 changes too" * bool(others)
+    )
+    least = penalty[penalty > 0].min(initial=penalty.max() or 1)
+    axes.set_xscale("log") if penalty.all() else axes.set_xscale("symlog", linthresh=least)
+    axes.set_xlabel(label)
+    return penalty

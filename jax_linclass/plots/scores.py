@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from jax_linclass.plots.parts import mark, named, panels_of, plain, varied
+from jax_linclass.plots.parts import mark, named, panels_of, penalty_axis, plain
 from jax_linclass.research.cross_validation import CrossValidation
 
 MOST_NAMES = 30
@@ -70,13 +70,16 @@ def calibration(
 
 def cross_validation(scores: CrossValidation) -> Figure:
     """The score that chose the penalty, with its standard error over the folds."""
-    (name, penalty), folds = varied(scores.l2, scores.l1), getattr(scores, scores.scoring)
+    if not isinstance(scores, CrossValidation):
+        raise ValueError("Pass what cross_validate returns. For a path use plots.path.")
+    figure, (axes,) = panels_of(1, (5.6, 3.8))
+    penalty, folds = penalty_axis(axes, scores.l2, scores.l1), getattr(scores, scores.scoring)
     folds, order = folds[~np.isnan(folds).any(axis=1)], np.argsort(penalty)
     error = folds.std(axis=0, ddof=len(folds) > 1) / len(folds) ** 0.5
-    figure, (axes,) = panels_of(1, (5.6, 3.8))
-    axes.errorbar(penalty[order], folds.mean(axis=0)[order], error[order], marker="o", markersize=4)
+    joined = "o-" if len(set(penalty)) == len(penalty) else "o"
+    axes.errorbar(penalty[order], folds.mean(axis=0)[order], error[order], fmt=joined, markersize=4)
     mark(axes, penalty[scores.best])
     what = {"auc": "AUC"}.get(scores.scoring, scores.scoring.replace("_", " "))
-    axes.set(xscale="log", xlabel=f"{name} penalty", ylabel=f"held-out {what}")
+    axes.set(ylabel=f"held-out {what}")
     axes.set_title("Mean over the folds, with its standard error")
     return figure

@@ -174,6 +174,9 @@ def _moved_dual(
 def _conclude(problem: Problem, point: Point, terms: Theta, dual: _Dual) -> Proof:
     xp = namespace(terms)
     gap = dual.divergence + _penalty_gap(problem, point, dual, _noise(terms))
+    if len(terms) > 1:  # the weights of a class with no rows only add to the penalty
+        idle = abs(xp.where(problem.present, 0, point.theta))
+        gap += xp.sum(idle * (problem.l1 + problem.l2 * idle / 2))
     gap = (xp.sqrt(gap) + xp.sqrt(dual.doubt)) ** 2
     # Past the limit of an exact solve, a gradient that is all but rounding has to do.
     level = abs(dual.slope) <= eps_of(gap) ** LEVEL_POWER * terms

@@ -97,7 +97,18 @@ class Feed:
 
     def rough_loss(self, params: Params) -> Scalar:
         """The loss on the first few rows: a yardstick for divergence."""
-        value = self.method.functions(self.options)[1](widened(params), *self._first_rows())
+        (x, y), loss = self._first_rows(), self.method.functions(self.options)[1]
+        value = loss(widened(params), x, y, **(weights := self.even_weights(len(y))))
+        if weights and self.method.loss_fn is not checked.loss and not has_tracer(value):
+            point, lighter = (
+                checkpoint.made_up(widened(params), 0),
+                weights | {"total_weight": 2 * len(y)},
+            )
+            if 0 != loss(point, x, y, **weights) == loss(point, x, y, **lighter):
+                raise ValueError(
+                    "With weights or a mesh, loss_fn must weigh the rows by sample_weight and "
+                    "divide their sum by total_weight, as `loss` does."
+                )
         return value if has_tracer(value) else meshes.gather(self.data.mesh, value).max()
 
     def gradient_signature(self, params: Params) -> float:
@@ -106,12 +117,17 @@ class Feed:
         ones = checkpoint.made_up(widened(params), 0)
         size = 1 + jnp.max(abs(x) @ ones.w)
         point = jax.tree.map(lambda part: part / size, ones)
-        keywords: dict = {}
-        if self.data.mesh is not None or next(self.data.chunks()).sample_weight is not None:
-            keywords = {"sample_weight": np.ones(len(y), self.dtype), "total_weight": len(y)}
         with exact_arithmetic(float64=False):
-            gradient = self.method.functions(self.options)[0](point, x, y, **keywords)
+            gradient = self.method.functions(self.options)[0](
+                point, x, y, **self.even_weights(len(y))
+            )
         return float(sum(jnp.sum(jnp.abs(part) * weight) for part, weight in zip(gradient, ones)))
+
+    def even_weights(self, n: int) -> dict:
+        """The keywords that this run's functions get, for rows that all weigh the same."""
+        if self.data.mesh is None and next(self.data.chunks()).sample_weight is None:
+            return {}
+        return {"sample_weight": np.ones(n, self.dtype), "total_weight": n}
 
     def _first_rows(self) -> tuple[Matrix, Matrix]:
         x, y, *_ = next(self.data.chunks())

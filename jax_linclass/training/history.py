@@ -1,5 +1,6 @@
 """What a run of `train` records, and the errors that it can end in."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -22,7 +23,8 @@ class History(NamedTuple):
         loss: the mean over the epoch's batches, each taken before its step.
         grad_error: against `jax.grad` on the epoch's first batch, or NaN if it was not verified.
         step: the step count at the epoch's end.
-        diverged: whether the loss was not finite, or over ten times that at the start.
+        diverged: whether the loss was not finite, or over ten times that at the start. With
+            `patience`, the last entry says that of the best validation loss.
         monitored: what `monitor` gave at the epoch's end, stacked; or None.
         validation_loss: the loss on the `validation` rows then, with no penalty; or None.
 
@@ -45,19 +47,18 @@ class TrainingError(RuntimeError):
         self.history = history
 
 
-@jax.jit
-def record(epochs: Epochs, first_loss: Scalar, end: Params) -> History:
+@partial(jax.jit, static_argnames="by_validation")
+def record(epochs: Epochs, first_loss: Scalar, end: Params, by_validation: bool) -> History:
     loss, grad_error, step, seen, ran = epochs
-    diverged = ran & ~(loss <= DIVERGED * jnp.fmax(first_loss, np.log(max(len(end.b), 2))))
+    limit = DIVERGED * jnp.fmax(first_loss, np.log(max(len(end.b), 2)))
+    diverged = ran & ~(loss <= limit)
+    last = ~(jnp.nanmin(seen.validation_loss) <= limit) if by_validation else diverged[-1]  # type: ignore
     broken = ~(jnp.isfinite(end.w).all() & jnp.isfinite(end.b).all())
-    return History(loss, grad_error, step, diverged.at[-1].max(broken), *(seen or ()))
+    return History(loss, grad_error, step, diverged.at[-1].set(last | broken), *(seen or ()))
 
 
-def check_run(history: History, verified: bool, forgiving: bool) -> None:
-    """A high loss is forgiven until the end, since a falling rate may still bring it down.
-
-    A `forgiving` run returns its best state, so one sound epoch is enough.
-    """
+def check_run(history: History, verified: bool) -> None:
+    """A high loss is forgiven until the end, since a falling rate may still bring it down."""
     loss, error, _, diverged = (np.asarray(field) for field in history[:4])
     wrong = (error > MISMATCH) | (verified & np.isnan(error) & (np.arange(len(loss)) == 0))
     if wrong.any():
@@ -67,9 +68,11 @@ def check_run(history: History, verified: bool, forgiving: bool) -> None:
             "it out to use the built-in gradient.",
             history,
         )
-    if not np.isfinite(loss).all() or (diverged.all() if forgiving else diverged[-1]):
+    if not np.isfinite(loss).all() or diverged[-1]:
+        held = history.validation_loss
+        also = "" if held is None else f", and {held[-1]:.3g} on the validation rows"
         raise TrainingError(
-            f"Training diverged: the loss is {loss[-1]:.3g} in epoch {len(loss)}. Lower the "
+            f"Training diverged: the loss is {loss[-1]:.3g} in epoch {len(loss)}{also}. Lower the "
             "learning rate, or standardise the columns of x.",
             history,
         )

@@ -17,6 +17,7 @@ from jax_linclass.core.step import TrainState
 from jax_linclass.functions import checked, guarded
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
+from jax_linclass.inputs.frames import column_names
 from jax_linclass.inputs.hints import check_key, public
 from jax_linclass.rows.dataset import open_dataset
 from jax_linclass.runtime.tracing import has_tracer, is_traced
@@ -101,14 +102,14 @@ def train(
     else:
         mapped = checks.as_batch(*batch) if data.streamed and y is not None else None
         state, run = run_stepwise(feed, mapped, state, watch, epochs, checkpoint, progress)
-    history = record(run, first_loss, state.params)
+    if not has_tracer(run) and (n_run := np.count_nonzero(np.asarray(run.ran))) < len(run.ran):
+        run = jax.tree.map(lambda field: field[:n_run], run)
+    history = record(run, first_loss, state.params, patience is not None)
     if has_tracer(history):
         return state, history
-    if (n_run := np.count_nonzero(np.asarray(run.ran))) < len(run.ran):
-        history = jax.tree.map(lambda field: field[:n_run], history)
     if not np.isfinite(history.loss).all():
         data.find_bad_value()
-    check_run(history, method.verifies, forgiving=patience is not None)
+    check_run(history, method.verifies)
     return state, history
 
 
@@ -134,9 +135,15 @@ def _watch(feed: Feed, monitor: Callable | None, rows: tuple | None, patience: i
             checks.check_some_weight(weight.sum() if checks.readable(weight) else 1)
             if x.shape[1] != feed.data.n_features:
                 raise ValueError(f"x has {x.shape[1]} features, not {feed.data.n_features}.")
+            if (names := column_names(rows[0])) and feed.data.names not in (None, names):
+                raise ValueError(f"x has the columns {names}, not {feed.data.names}.")
         except ValueError as error:
             raise ValueError(f"In validation, {error}") from None
-        rows = Batch(checked.as_operand(x, feed.dtype), y, checked.as_operand(weight, feed.dtype))
+        keywords = feed.even_weights(len(y)) | {name: 0 * l2 for name, l2 in feed.options.items()}
+        if weight is not None:
+            weight = checked.as_operand(weight, feed.dtype)
+            keywords |= {"sample_weight": weight, "total_weight": weight.sum()}
+        rows = checked.as_operand(x, feed.dtype), y, keywords
         rows = rows if feed.data.mesh else jax.device_put(rows)  # once, and not at every epoch
     monitor = monitor if monitor is None or isinstance(monitor, Partial) else Partial(monitor)
     loss = _validation_loss(feed.method.loss_fn, feed.method.kind)

@@ -10,7 +10,8 @@ from jaxtyping import Array, Int, PyTree
 from jax_linclass.core.losses import Scalar
 from jax_linclass.core.model import Params
 from jax_linclass.core.step import TrainState, widened
-from jax_linclass.inputs.batch import Batch
+from jax_linclass.functions.guarded import called
+from jax_linclass.inputs.batch import Matrix
 from jax_linclass.runtime.control import Flag, choose
 
 
@@ -34,17 +35,15 @@ class Watch(NamedTuple):
 
     monitor: Callable[[Params], PyTree] | None
     loss: Callable[..., Scalar]
-    validation: Batch | None
+    validation: tuple[Matrix, Matrix, dict] | None  # x, y and the keywords of the loss
     patience: Int[Array, ""] | int | None
 
     def see(self, params: Params) -> Seen:
-        monitored = (
-            None if self.monitor is None else jax.tree.map(jnp.asarray, self.monitor(params))
-        )
+        monitored = self.monitor and called("monitor", self.monitor, (params,), {})
+        monitored = jax.tree.map(jnp.asarray, monitored)
         if self.validation is None:
             return Seen(monitored, None)
-        x, y, weight, _ = self.validation
-        keywords = {} if weight is None else {"sample_weight": weight}
+        x, y, keywords = self.validation
         return Seen(monitored, self.loss(widened(params), x, y, **keywords))
 
     def first_best(self, state: TrainState) -> Best | None:

@@ -64,7 +64,7 @@ def test_summary_takes_an_estimator_and_gives_a_frame():
     frame, labels = pd.DataFrame(X, columns=[*"abcd"]), np.array(["no", "yes"])[Y]
     model = LogisticRegression(C=np.inf, class_weight={"yes": 2}).fit(frame, labels)
     table = (
-        lc.summary(model, frame, labels, reference="no")
+        lc.summary(model, frame, labels, reference="no", weights="counts")
         .to_frame()
         .loc["yes"]
         .loc[[*"abcd", "bias"]]
@@ -74,3 +74,23 @@ def test_summary_takes_an_estimator_and_gives_a_frame():
     oracle.assert_close(
         table[["coefficient", "standard_error", "odds_low", "odds_high"]][:4], expected, 1e-6
     )
+
+
+def test_an_estimators_class_weights_are_no_counts_and_its_reference_is_a_label():
+    tables = [
+        lc.summary(
+            LogisticRegression(C=np.inf, class_weight={1: w, 2: w}).fit(X, Y + 1),
+            X,
+            Y + 1,
+            reference=1,
+        )
+        for w in (5, 0.3)
+    ]
+    oracle.assert_close(*(table.standard_error for table in tables), 1e-6)
+    assert tables[0].reference == "1"
+
+
+def test_an_interval_that_rounding_would_decide_is_refused():
+    result = lc.fit(x := X + 1.7e9, Y)
+    with pytest.raises(ValueError, match="large offset"):
+        lc.predict_interval(result.params, lc.covariance(result, x, Y), x)

@@ -106,3 +106,10 @@ def test_cross_validation_by_other_scores(scoring, theirs, n_classes):
         KEY, x, y, grid, folds=folds, scoring=scoring, one_standard_error=True
     )
     assert cautious.fit.l2 == grid[near].max()
+
+
+def test_curvature_from_rows_with_a_class_gives_no_weight_to_it_in_rows_without():
+    x, y = RNG.normal(size=(120, 300)), np.arange(120) % 3
+    fits = lc.fit_many(x, y, [y != 2], l2=0.01)
+    least = lc.fit(x, y, 0.01, sample_weight=y != 2, n_classes=3, tol=1e-10).objective
+    assert not fits.params.w[..., 2].any() and fits.objective[0] - least <= fits.gap[0]

@@ -89,3 +89,14 @@ def test_a_loss_of_your_own():
     assert np.isnan(history.grad_error).all()
     with pytest.raises(lc.TrainingError, match="does not match"):
         run(loss_fn=twice, grad_fn=lambda *args: lc.grad(*args), epochs=1)
+
+
+def test_patience_hides_no_divergence_and_validation_gets_the_losss_keywords():
+    with pytest.raises(lc.TrainingError, match="on the validation rows"):
+        run((100 * X, Y), validation=(100 * HELD[0], HELD[1]), patience=3)
+
+    def own(params, x, y, l2, sample_weight, total_weight):
+        return lc.loss(params, x, y, l2, sample_weight, total_weight=total_weight)
+
+    state, history = run(loss_fn=own, l2=0.1, sample_weight=1.0 + Y, epochs=2)
+    assert history.validation_loss[-1] == pytest.approx(oracle.objective(state.params, *HELD), 1e-5)

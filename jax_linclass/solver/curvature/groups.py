@@ -33,8 +33,9 @@ class SummedInverse(NamedTuple):
 
     def solve(self, v: Theta) -> Theta:
         k, lines = len(v), self.parts.solve(self._lines(self.problem.centred(v)))
-        summed = lines if self.groups is None else lines[:k] + self.groups.T @ lines[k:]
-        return self.problem.centred(summed)
+        if self.groups is not None:  # which may be from rows that had a class that these lack
+            lines = lines[:k] + self.problem.present * (self.groups.T @ lines[k:])
+        return self.problem.centred(lines)
 
     def size(self, v: Theta) -> Scalar:
         white = self.parts.whiten(self._lines(v))

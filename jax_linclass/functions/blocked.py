@@ -17,6 +17,7 @@ from jax_linclass.runtime.control import combine
 T = TypeVar("T")
 
 SIZE_ROWS = 512
+PART_ENTRIES = 2**19
 BLOCK_BYTES = 2**23  # stays in cache between the two products, and still occupies every core
 
 
@@ -30,10 +31,27 @@ class _ByRows(NamedTuple):
         return self.x.shape
 
     def __matmul__(self, w: Array) -> Array:
+        if self._is_half and w.shape[1] == 1:  # a sum widens x as it reads it, and a product first
+            return (self.x * w.T).sum(axis=1, keepdims=True)
+        if w.shape[1] == 1:
+            return (self.x @ w[:, 0])[:, None]
         return times_transposed(materialised(w.T), self.x).T  # whose derivative is `r @ x` too
 
     def __rmatmul__(self, r: Array) -> Array:
-        return materialised(r @ self.x)
+        (n, d), x = self.x.shape, self.x
+        if len(r) > 1:
+            return materialised(r @ x)
+        if self._is_half:
+            x, r = jax.lax.optimization_barrier((x, r))  # or both sums would share a wide copy
+            return (x * r.T).sum(axis=0, keepdims=True)
+        # One line times x would be left to one core, so it is cut into equal parts.
+        wanted = max(n * d // PART_ENTRIES, 1)
+        parts = next((count for count in range(wanted, 8 * wanted) if n % count == 0), 1)
+        return materialised(r.reshape(parts, 1, -1) @ x.reshape(parts, -1, d)).sum(axis=0)
+
+    @property
+    def _is_half(self) -> bool:
+        return self.x.dtype.itemsize == 2
 
 
 def in_blocks(
@@ -53,7 +71,13 @@ def in_blocks(
 
     def part(start: ArrayLike, length: int, l2: ArrayLike) -> T:
         cut = partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=length)
-        return formula(params, _ByRows(cut(x)), cut(y), l2, cut(weight) * (length / n), kind)
+        rows = cut(x)
+        if x.dtype.itemsize == 2 and length < n:  # cut as bits, or XLA would widen all of x first
+            bits = jax.lax.bitcast_convert_type(
+                jax.lax.optimization_barrier((x, start))[0], "uint16"
+            )
+            rows = jax.lax.bitcast_convert_type(cut(bits), x.dtype).astype(params.w.dtype)
+        return formula(params, _ByRows(rows), cut(y), l2, cut(weight) * (length / n), kind)
 
     def blocked() -> T:
         n_full = (n - 1) // size
@@ -63,13 +87,16 @@ def in_blocks(
         )
 
     at_once = partial(part, 0, n, l2)
-    if not FEWEST_SLAB_ROWS <= size <= n // 2:
+    # With one logit, a second reading of x costs less than copying each block out.
+    if k == 1 or not FEWEST_SLAB_ROWS <= size <= n // 2:
         return at_once()
     return jax.lax.platform_dependent(cpu=blocked, default=at_once)
 
 
 def by_rows(formula: Callable[..., T], params: Params, x: Matrix, *rest: Matrix) -> T:
     """At once, so that in a step the loss and its gradient share their logits."""
+    if isinstance(x, jax.Array) and x.dtype.itemsize == 2:  # but only blocks are widened cheaply
+        return in_blocks(formula, params, x, *rest)
     return formula(params, _ByRows(x) if isinstance(x, jax.Array) else x, *rest)
 
 

@@ -70,7 +70,7 @@ class Feed:
         if sparse.issparse(x):
             sizes = piece_counts(x).sum(), most_pieces(x, self.batch_size)
             x = from_csr(x, self.dtype, *(round_up(int(size)) for size in sizes))
-        elif isinstance(x, np.ndarray) and self.data.profile.cached and x.dtype.itemsize > 2:
+        elif isinstance(x, np.ndarray) and self.data.profile.cached:
             x = staging.pad(x, (1, n_rows), self.dtype)[0]
         else:
             x = checked.as_operand(x, self.dtype)

@@ -122,3 +122,18 @@ def test_a_gradient_taken_in_blocks_counts_every_row_once(n):
     found = lc.grad(lc.Params(w, np.zeros(3)), x, y, 0.1, weight)
     np.testing.assert_allclose(found.w, x.T @ slopes + 0.1 * w, atol=1e-12)
     np.testing.assert_allclose(found.b, slopes.sum(axis=0), atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16, np.float32])
+@pytest.mark.parametrize(("n", "n_classes"), [(30_000, 2), (29_989, 2), (70_000, 3)])
+def test_large_x_in_any_precision_is_summed_in_float32(n, n_classes, dtype):
+    x, y = oracle.draw(n_classes, n=n, d=54)
+    x, zeros = x.astype(dtype), lc.init_params(54, n_classes)
+    params = zeros._replace(
+        w=zeros.w + np.linspace(-0.2, 0.2, zeros.w.size, dtype="f").reshape(54, -1)
+    )
+    found, wide = (lc.loss(params, x, y), lc.grad(params, x, y)), x.astype(float)
+    assert found[1].w.dtype == np.float32
+    oracle.assert_close(
+        found, (oracle.objective(params, wide, y), oracle.gradient(params, wide, y)), 1e-5
+    )

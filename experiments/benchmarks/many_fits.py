@@ -95,7 +95,9 @@ def bootstrap(count: int = 1000) -> None:
                 total = time.perf_counter() - start
             found = [judge(s)(m.coef_.T, m.intercept_) for s, m in zip(samples, models)]
             if np.max(np.divide(found, least)) - 1 <= ARRIVED:
-                print(f"  sklearn {solver}: {total:.2f} s, so {total / seconds:.1f} times sooner")
+                print(
+                    f"  {solver}: {total:.2f} s; {total / first:.1f} times, then {total / seconds:.1f}"
+                )
                 break
 
 

@@ -96,7 +96,7 @@ def bootstrap(count: int = 1000) -> None:
             found = [judge(s)(m.coef_.T, m.intercept_) for s, m in zip(samples, models)]
             if np.max(np.divide(found, least)) - 1 <= ARRIVED:
                 print(
-                    f"  {solver}: {total:.2f} s; {total / first:.1f} times, then {total / seconds:.1f}"
+                    f"  {solver}: {total:.2f} s; {total / first:.1f}x, then {total / seconds:.1f}x"
                 )
                 break
 

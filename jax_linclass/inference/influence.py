@@ -70,7 +70,8 @@ def _of_rows(
     k, order = theta.shape
     z, design = block_logits(theta, block), gram.design(block.x, scale)
     t = losses.targets(block.y, z)
-    r, h = losses.residual(losses.probability(z), t), gram.row_hessians(z) * block.weight
+    r = losses.residual(losses.probability(z), t)
+    h = gram.row_hessians(z, block.weight)[gram.pairs_of(k)[2]]
     # How a row's logits answer a pull on them.
     halfway = (design @ inverse.reshape(-1, order).T).reshape(-1, k, order, k)
     response = (halfway * design[:, None, :, None]).sum(axis=2)

@@ -138,5 +138,5 @@ def _invert(
 
 
 def _block_hessian(block: Block, theta: Theta, scale: Scale) -> Matrix:
-    h = gram.row_hessians(block_logits(theta, block)) * block.weight
+    h = gram.row_hessians(block_logits(theta, block), block.weight)
     return gram.over_rows(gram.kronecker_gram, block.x, scale, h)

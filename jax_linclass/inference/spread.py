@@ -29,7 +29,8 @@ def _residuals(block: Block, theta: Theta) -> PerRow:
 
 def _block_scores(block: Block, theta: Theta, scale: Scale, power: Matrix) -> tuple:
     r, weight = _residuals(block, theta), block.weight**power
-    products = gram.over_rows(gram.kronecker_gram, block.x, scale, r[:, None] * r * weight)
+    one, other, _ = gram.pairs_of(len(r))
+    products = gram.over_rows(gram.kronecker_gram, block.x, scale, r[one] * r[other] * weight)
     return products, pull_back(r * weight, block), weight.sum()
 
 

@@ -14,10 +14,15 @@ from jax_linclass.inputs.hints import check_key, public
 from jax_linclass.rows.block import Labelled
 from jax_linclass.rows.weights import read_weights
 from jax_linclass.runtime import meshes
+from jax_linclass.runtime.compiling import compiled
 from jax_linclass.runtime.control import when
+from jax_linclass.runtime.profile import device_profile
+from jax_linclass.runtime.tracing import to_host
 from jax_linclass.solver.lanes import Progress, fit_lanes
 from jax_linclass.solver.result import Fit
 from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, open_task
+
+TINY_DRAWS = 2_000_000  # below which optimising their program takes longer than drawing them
 
 
 @public
@@ -99,8 +104,12 @@ def bootstrap(
     reading = read_weights(data, weights)
 
     def whole_rows(numbers: Int[Array, " fits"]) -> Float[Array, "fits n"]:
-        counts = _counts(key, numbers, data.n_rows)
-        counts = counts if data.traced else np.asarray(counts)
+        if data.traced:
+            counts = _counts(key, numbers, data.n_rows)
+        else:
+            tiny = n_resamples * data.n_rows < TINY_DRAWS
+            draw = compiled(_counts, device_profile(), tiny, "n")
+            counts = to_host(draw(key, numbers, data.n_rows))
         return counts[:, first : first + len(weight)] * weight
 
     def resample(numbers: Int[Array, " fits"]) -> Matrix:
@@ -136,7 +145,6 @@ def _traced_repeats(key: PRNGKeyArray, counts: Array, number: Array) -> Array:
     return jax.random.multinomial(jax.random.fold_in(key, number), counts.sum().round(), shares)
 
 
-@partial(jax.jit, static_argnames="n")
 def _counts(key: PRNGKeyArray, numbers: Int[Array, " fits"], n: int) -> Int[Array, "fits n"]:
     def one(number: Array) -> Array:
         drawn = jax.random.randint(jax.random.fold_in(key, number), (n,), 0, n, jnp.int32)

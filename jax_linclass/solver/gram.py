@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from jax_linclass.core.arrays import namespace
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.rows.block import Block, Stack, times_rows
 from jax_linclass.rows.sparse import Sparse
-from jax_linclass.runtime.arrays import appended, eps_of, materialised, on_host
+from jax_linclass.runtime.arrays import appended, eps_of, materialised, on_host, set_at
 from jax_linclass.runtime.control import each, fold, known_true
 from jax_linclass.solver.problem import PerRow, Scale
 from jax_linclass.solver.tails import derivatives
@@ -40,6 +41,10 @@ def grams(rows: Design, h: Float[Array, "J m"], lanes: bool = False) -> Float[Ar
     """One for each line of weights. Many lines, or `lanes` of a vmap, share the rows' products."""
     m, order = rows.shape
     if (lanes or order <= len(h)) and m * order**2 <= PIECE_ENTRIES:
+        if on_host(rows):  # which pays for each product, and not for picking them
+            one, other, place = pairs_of(order)
+            columns = rows.T.copy()
+            return (h @ (columns[one] * columns[other]).T)[:, place]
         return (h @ (rows[:, :, None] * rows[:, None]).reshape(m, -1)).reshape(-1, order, order)
     if len(h) > 1 and h.size * order <= PIECE_ENTRIES // 8:
         weighted = (h[:, None, :] * rows.T).reshape(-1, m)
@@ -47,24 +52,32 @@ def grams(rows: Design, h: Float[Array, "J m"], lanes: bool = False) -> Float[Ar
     return each(lambda line: gram(rows, line), h)
 
 
-def row_hessians(z: PerRow) -> Float[Array, "k k rows"]:
-    """Each row's second derivative in its logits."""
-    row, xp = derivatives(z), namespace(z)
-    own = xp.eye(len(z), dtype=bool)[..., None]
-    return xp.where(own, row.curvature(), -row.p[:, None] * row.p)
+@lru_cache(32)
+def pairs_of(order: int) -> tuple[Matrix, Matrix, Matrix]:
+    """The entries of a symmetric matrix, each once, and for every entry its place among those."""
+    one, other = np.tril_indices(order)
+    place = np.zeros((order, order), np.int32)
+    place[one, other] = place[other, one] = np.arange(len(one))
+    return one, other, place
+
+
+def row_hessians(z: PerRow, weight: Float[Array, " rows"]) -> Float[Array, "pairs rows"]:
+    """Each row's weighted second derivative in its logits, by `pairs_of`."""
+    row, (one, other, place) = derivatives(z), pairs_of(len(z))
+    if len(z) == 1:
+        return row.curvature() * weight
+    between = (row.p * -weight)[one] * row.p[other]
+    return set_at(between, place.diagonal(), row.curvature() * weight, reuse=True)
 
 
 def kronecker_gram(
-    rows: Design, h: Float[Array, "k k m"], lanes: bool = False
+    rows: Design, h: Float[Array, "pairs m"], lanes: bool = False
 ) -> Float[Array, "k*(d+1) k*(d+1)"]:
-    """sum_i h_i (x) x_i x_i', for symmetric h_i, in the order of `theta.ravel()`."""
-    k, order = len(h), rows.shape[1]
+    """sum_i h_i (x) x_i x_i', for symmetric h_i by `pairs_of`, in the order of `theta.ravel()`."""
+    k, order, blocks = math.isqrt(2 * len(h)), rows.shape[1], grams(rows, h, lanes)
     if k == 1:
-        return grams(rows, h[0], lanes)[0]
-    pairs = np.nonzero(np.tri(k))
-    place = np.zeros((k, k), np.int32)
-    place[pairs] = place[pairs[::-1]] = np.arange(len(pairs[0]))
-    return grams(rows, h[pairs], lanes)[place].transpose(0, 2, 1, 3).reshape(k * order, k * order)
+        return blocks[0]
+    return blocks[pairs_of(k)[2]].transpose(0, 2, 1, 3).reshape(k * order, k * order)
 
 
 def over_rows(

@@ -96,7 +96,7 @@ class Full(_Kind):
 
 
 def _block_full(block: Block, logits: Logits, scale: Scale, plan: Plan) -> Square:
-    h = gram.row_hessians(logits(block)) * block.weight
+    h = gram.row_hessians(logits(block), block.weight)
     return gram.over_rows(partial(gram.kronecker_gram, lanes=plan.lanes), block.x, scale, h)
 
 
@@ -109,7 +109,7 @@ def _sampled_full(stack: Stack, logits: Logits, scale: Scale, plan: Plan) -> Squ
 
     def matrix(places: Array, factor: Array) -> Square:
         sample = stack.take(places)
-        h = gram.row_hessians(logits(sample)) * (sample.weight * factor)
+        h = gram.row_hessians(logits(sample), sample.weight * factor)
         return gram.kronecker_gram(gram.design(sample.x, scale), h)
 
     return gram.over_sample(matrix, stack.map(score), plan.curvature.sample_rows or 0, len(scale))

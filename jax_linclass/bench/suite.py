@@ -44,9 +44,9 @@ def run(
     profile = profile_of(device)
     chosen = _checked("task", tasks, get_args(BenchTask))
     kinds = _checked("precision", precisions, _precisions(profile)) or _precisions(profile)
+    more = 1 if profile.cached else ACCELERATOR_ROWS
     usual = [
-        s._replace(rows=s.rows * (1 if profile.cached else ACCELERATOR_ROWS))
-        for s in (QUICK_SHAPES if quick else SHAPES)
+        shape._replace(rows=shape.rows * more) for shape in (QUICK_SHAPES if quick else SHAPES)
     ]
     sizes = [*map(as_shape, [shapes] if isinstance(shapes, str) else shapes)] or usual
 
@@ -57,9 +57,8 @@ def run(
         if quick and not chosen:
             softmax_fit = task == "fit" and shape == sizes[-1] and precision == kinds[0]
             return softmax_fit or task in PER_PASS[: 4 if precision == kinds[0] else 2]
-        return (
-            task in PER_PASS or precision in kinds[: 2 if task == "fit" else 1] or bool(precisions)
-        )
+        few = kinds if precisions else kinds[: 2 if task == "fit" else 1]
+        return task in PER_PASS or precision in few
 
     probes = "probe" in chosen if chosen else not (quick or shapes)
     order = (1024 if quick else 2048) if profile.cached else 8192
@@ -76,28 +75,24 @@ def run(
         if progress is not None:
             progress(number, len(jobs) + probes)
     if probes:
-        room = memory_bytes(device) // (PROBE_ROOM * 4 * PROBE.features)
-        shape = PROBE._replace(
-            rows=CPU_PROBE_ROWS if profile.cached else min(room or PROBE.rows, PROBE.rows)
-        )
-        x, y = embeddings(*shape)
-        results.append(
-            figures(shape, "float32", time_fit("probe", jax.device_put(x), y, 3 / len(y), 0))
-        )
-    name = (
-        f"{platform.machine()} CPU, {os.cpu_count()} cores"
-        if profile.cached
-        else device.device_kind
-    )
+        x, y = embeddings(*(shape := _probe_shape(device, profile)))
+        found = time_fit("probe", jax.device_put(x), y, 3 / len(y), 0)
+        results.append(figures(shape, "float32", found))
+    cpu = f"{platform.machine()} CPU, {os.cpu_count()} cores"
     packages = ("jax", "jaxlib", "optax", "numpy", "jax-linclass")
     return {
         "format_version": FORMAT_VERSION,
-        "device": name,
+        "device": cpu if profile.cached else device.device_kind,
         "platform": device.platform,
         "versions": {"python": platform.python_version(), **{p: version(p) for p in packages}},
         **limits,
         "results": results,
     }
+
+
+def _probe_shape(device: Any, profile: Profile) -> Shape:
+    room = memory_bytes(device) // (PROBE_ROOM * 4 * PROBE.features) or PROBE.rows
+    return PROBE._replace(rows=CPU_PROBE_ROWS if profile.cached else min(room, PROBE.rows))
 
 
 def _precisions(profile: Profile) -> list[str]:

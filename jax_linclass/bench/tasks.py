@@ -96,10 +96,8 @@ def time_fit(
     """The error is the proved bound on the objective's relative excess."""
     timing = time_calls(lambda: fit(x, y, l2, n_classes=int(y.max()) + 1, jit=True), seconds)
     task, result = open_task(Batch(x, y), int(y.max()) + 1, Options(jit=True)), timing.result
-    timing, error = (
-        timing._replace(peak_bytes=solver_bytes(task, l2)),
-        result.gap / result.objective,
-    )
+    timing = timing._replace(peak_bytes=solver_bytes(task, l2))
+    error = result.gap / result.objective
     return Measurement(name, timing, int(result.n_iter) + 1, float(error), devices=devices)
 
 

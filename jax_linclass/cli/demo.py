@@ -46,10 +46,8 @@ def demo(plots: options.Plots = None, as_json: options.AsJson = False) -> None:
         "sgd": figures(state.params, int(state.step)),
         "fit": figures(optimum.params, int(optimum.n_iter)),
     }
-    error, gap = (
-        float(history.grad_error.max()),
-        runs["sgd"]["objective"] - runs["fit"]["objective"],
-    )
+    error = float(history.grad_error.max())
+    gap = runs["sgd"]["objective"] - runs["fit"]["objective"]
     if as_json:
         output.print_json({**runs, "grad_error": error, "gap": gap})
     else:

@@ -35,10 +35,8 @@ def predict(
     from jax_linclass import files
 
     output.check_outputs([out], [model, data])
-    loaded, form = (
-        _load(model, threshold),
-        files.Format(encoding, header, decimal, dates, quotes, odd_rows, sheet),
-    )
+    loaded = _load(model, threshold)
+    form = files.Format(encoding, header, decimal, dates, quotes, odd_rows, sheet)
     with replacing(out) if out else nullcontext(sys.stdout.buffer) as file:
         files.write_predictions(loaded, data, file, form, output.note)
 

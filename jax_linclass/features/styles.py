@@ -53,23 +53,18 @@ def settle(
 
 def _evidence(reading: Reading, sample: Counter, form: Format) -> _Evidence:
     cells = {text: found for text in sample if (found := reading.readings(text))}
-    fitting = set(STYLES[reading.kind]).intersection(*cells.values())
-    dotted = all(
-        "." in text.strip()[:3] for text, found in cells.items() if len({*found.values()}) > 1
-    )
-    if "day-first" in fitting and dotted and not form.dates and any("." in t[:3] for t in cells):
+    styles = set(STYLES[reading.kind])
+
+    def differing(among: set[str]) -> list[str]:
+        return [text for text, found in cells.items() if len({*map(found.get, among)} - {None}) > 1]
+
+    fitting, ambiguous = styles.intersection(*cells.values()), differing(styles)
+    dotted = ambiguous and all("." in text.strip()[:3] for text in ambiguous)
+    if "day-first" in fitting and dotted and not form.dates:
         fitting = {"day-first"}  # as nearly all who write dots mean it
     if "year-first" in fitting and len(fitting) > 1:
         fitting = _by_their_days(fitting, [*cells])
-
-    def differing(styles: set[str] | tuple[str, ...]) -> list[str]:
-        return [
-            t for t, found in cells.items() if len({found[s] for s in styles if s in found}) > 1
-        ]
-
-    return _Evidence(
-        fitting, differing(fitting or STYLES[reading.kind]), differing(STYLES[reading.kind])
-    )
+    return _Evidence(fitting, differing(fitting or styles), ambiguous)
 
 
 def _by_their_days(orders: set[str], dates: list[str]) -> set[str]:

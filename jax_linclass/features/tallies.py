@@ -82,13 +82,10 @@ class TextTally:
         self.spellings.update(texts.counts(rows))
         if y is not None and len(self.spellings) <= MAX_CATEGORIES // 10:
             size = int(y.max(initial=0)) + 1
-            pairs, counts = np.unique(
-                texts.codes[rows] * np.int64(size) + y[rows], return_counts=True
-            )
-            for pair, count in zip(pairs.tolist(), counts.tolist()):
-                self.classes.setdefault(texts.spellings[pair // size], Counter())[pair % size] += (
-                    count
-                )
+            pairs = texts.codes[rows] * np.int64(size) + y[rows]
+            for pair, count in zip(*(part.tolist() for part in np.unique_counts(pairs))):
+                code, label = divmod(pair, size)
+                self.classes.setdefault(texts.spellings[code], Counter())[label] += count
 
     def groups(self) -> list[Counter]:
         """Each category's spellings, in order: numbers, then words, then None for the missing."""
@@ -97,9 +94,8 @@ class TextTally:
             if text is None or (self.storage == "text" and is_missing(text)):
                 found.setdefault(None, Counter())[None] += count
             else:
-                key = (
-                    tidy(text) if self.storage == "category" else category_key(text, self.keep_case)
-                )
+                declared = self.storage == "category"
+                key = tidy(text) if declared else category_key(text, self.keep_case)
                 found.setdefault(key, Counter())[tidy(text)] += count
         return [found[key] for key in sorted(found, key=_order)]
 
@@ -111,16 +107,14 @@ class TextTally:
             classes.setdefault(tidy(text or ""), Counter()).update(counts)
         levels: dict[str | None, int] = {}
         for group in groups:
-            apart = len(group) > 1 and _differ(
-                [classes.get(t, Counter()) for t in group], len(doubtful)
-            )
+            tables = [classes.get(text, Counter()) for text in group]
+            apart = len(group) > 1 and _differ(tables, len(doubtful))
             levels |= dict(group.most_common()) if apart else {commonest(group): group.total()}
         if len(levels) < 2:
             return "empty" if set(levels) <= {None} else "constant"
         present = sum(levels.values()) - levels.get(None, 0)
-        if (
-            len(levels) > max(FEW, present / 2) or len(levels) == present > 5
-        ) and not wishes.forced:
+        mostly_distinct = len(levels) > max(FEW, present / 2) or len(levels) == present > 5
+        if mostly_distinct and not wishes.forced:
             words = sum(len(level.split()) for level in levels if level) / len(levels)
             return "free text" if words > 3 else "an identifier"
         if len(self.spellings) > MAX_CATEGORIES:

@@ -155,10 +155,8 @@ def ranked_terms(model: Model, reference: References | None = None) -> list[tupl
         guess = np.array([[even], [even or 1]]).repeat(feature.width, axis=1)
         mean, square = guess if model.moments is None else model.moments[:, span]
         if isinstance(feature, Category) and feature.name in chosen:
-            rows, shares = (
-                _all_levels(feature, w[span]),
-                np.r_[[1 - mean.sum()] * feature.reference, mean],
-            )
+            rows = _all_levels(feature, w[span])
+            shares = np.r_[[1 - mean.sum()] * feature.reference, mean]
             sizes = abs(rows - shares @ rows).max(axis=1) * np.sqrt(abs(shares / (1 - shares)))
             terms = [*zip((f"{feature.name}={label}" for label in feature.labels), sizes)]
             found += terms[: chosen[feature.name]] + terms[chosen[feature.name] + 1 :]

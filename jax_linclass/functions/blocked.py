@@ -71,12 +71,8 @@ def in_blocks(
 
     def part(start: ArrayLike, length: int, l2: ArrayLike) -> T:
         cut = partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=length)
-        rows = cut(x)
-        if x.dtype.itemsize == 2 and length < n:  # cut as bits, or XLA would widen all of x first
-            bits = jax.lax.bitcast_convert_type(
-                jax.lax.optimization_barrier((x, start))[0], "uint16"
-            )
-            rows = jax.lax.bitcast_convert_type(cut(bits), x.dtype).astype(params.w.dtype)
+        half = x.dtype.itemsize == 2 and length < n
+        rows = _cut_as_bits(x, start, length).astype(params.w.dtype) if half else cut(x)
         return formula(params, _ByRows(rows), cut(y), l2, cut(weight) * (length / n), kind)
 
     def blocked() -> T:
@@ -91,6 +87,19 @@ def in_blocks(
     if k == 1 or not FEWEST_SLAB_ROWS <= size <= n // 2:
         return at_once()
     return jax.lax.platform_dependent(cpu=blocked, default=at_once)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _cut_as_bits(x: Array, start: ArrayLike, length: int) -> Array:
+    """Some rows in half precision. To cut them as numbers, XLA would widen all of x first."""
+    bits = jax.lax.bitcast_convert_type(jax.lax.optimization_barrier((x, start))[0], "uint16")
+    return jax.lax.bitcast_convert_type(jax.lax.dynamic_slice_in_dim(bits, start, length), x.dtype)
+
+
+@_cut_as_bits.defjvp
+def _cut_tangent(length: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    x, start = primals
+    return _cut_as_bits(x, start, length), jax.lax.dynamic_slice_in_dim(tangents[0], start, length)
 
 
 def by_rows(formula: Callable[..., T], params: Params, x: Matrix, *rest: Matrix) -> T:

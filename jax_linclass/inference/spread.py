@@ -44,11 +44,9 @@ def cluster_spread(info: Information, reading: Reading, groups: Numbers) -> np.n
     rows = np.flatnonzero(weight)[np.argsort(member[weight > 0], kind="stable")]
     if (n_groups := len(np.unique(member[rows]))) < 2:
         raise ValueError("groups must name at least two groups that have weight.")
-    products, unfinished, step = (
-        np.zeros((size, size)),
-        np.zeros(size),
-        max(PIECE_ENTRIES // size, 1),
-    )
+    products = np.zeros((size, size))
+    unfinished = np.zeros(size)
+    step = max(PIECE_ENTRIES // size, 1)
     for start in range(0, len(rows), step):
         here, following = rows[start : start + step], rows[start + step : start + step + 1]
         block = info.dense_block(take(batch, here))

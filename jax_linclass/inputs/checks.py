@@ -33,7 +33,8 @@ def as_numbers(name: str, values: Matrix) -> Matrix:
             values = frames.frame_values(values)
         elif hasattr(values, "isna") and values.isna().any():  # pandas' NA is not a number
             values = np.where(values.isna(), np.nan, np.asarray(values, object))
-        values = np.asarray(values.toarray() if sparse.issparse(values) else values)
+        # A new view: JAX remembers having narrowed an array, and would do so again under x64.
+        values = np.asarray(values.toarray() if sparse.issparse(values) else values).view()
         if values.dtype == object:
             try:
                 values = values.astype(np.float64)

@@ -42,10 +42,8 @@ def fit_multilabel(
     x = checks.as_matrix(x)
     labels = checks.as_label_matrix(y, n := x.shape[0] if x.ndim else 0)
     # The rows are staged with labels that say nothing, and each lane brings its own.
-    batch, options = (
-        Batch(x, np.full(n, 0.5), sample_weight),
-        Options(bias, tol, max_iter, mesh, jit),
-    )
+    batch = Batch(x, np.full(n, 0.5), sample_weight)
+    options = Options(bias, tol, max_iter, mesh, jit)
     task = open_task(batch, 2, options, (labels, l2), l1, labels.shape[1], True, exact=True)
     weight = task.data.row_weights()
     if len(weight) != n:

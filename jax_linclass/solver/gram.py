@@ -55,7 +55,7 @@ def grams(rows: Design, h: Float[Array, "J m"], lanes: bool = False) -> Float[Ar
 @lru_cache(32)
 def pairs_of(order: int) -> tuple[Matrix, Matrix, Matrix]:
     """The entries of a symmetric matrix, each once, and for every entry its place among those."""
-    one, other = np.tril_indices(order)
+    one, other = np.array(np.tril_indices(order), np.int32)  # the same with or without x64
     place = np.zeros((order, order), np.int32)
     place[one, other] = place[other, one] = np.arange(len(one))
     return one, other, place

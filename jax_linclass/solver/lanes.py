@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from jax_linclass.inputs.batch import Matrix, Numbers
-from jax_linclass.rows.block import Labelled
+from jax_linclass.rows.block import Labelled, Rows
+from jax_linclass.rows.dataset import Dataset
 from jax_linclass.rows.resident import Resident
 from jax_linclass.runtime.arrays import FLOAT32
 from jax_linclass.runtime.batching import Lanes, spread
@@ -92,23 +93,12 @@ def _solve_all(
         most = 0
 
     def solve_some(places: np.ndarray, max_iter: int) -> Solution:
-        lines, limited = (
-            lines_of(items[np.resize(places, width)]),
-            attempt.applied(request, max_iter),
-        )
+        lines = lines_of(items[np.resize(places, width)])
+        if data.at_once:  # which has no program whose shape it must keep
+            lines = jax.tree.map(lambda part: part[: len(places)], lines)
+        together = _on_numpy if data.at_once else _compiled
         with running(data, rows, dtype):
-            if data.at_once:
-                lanes = data.reweighted(
-                    rows, jax.tree.map(lambda a: Lanes(a[: len(places)]), lines)
-                )
-                if isinstance(plan.curvature, Diagonal):  # only lanes can be indexed by lanes
-                    l2, frozen = (spread(a, len(places)) for a in (limited.l2, limited.frozen))
-                    limited = limited._replace(l2=l2, frozen=frozen)
-                solution = solve(lanes, limited, curvature)[0]
-                return jax.tree.map(lambda a: spread(a, len(places)).values, solution)
-            lanes = data.reweighted(rows, jax.tree.map(np.transpose, lines))
-            program = compiled(_solve_lanes, data.profile, False, "labelled")
-            solution = program(lanes, limited, curvature, lines.y is not None)
+            solution = together(data, rows, lines, attempt.applied(request, max_iter), curvature)
         return jax.tree.map(lambda a: np.asarray(a)[: len(places)], solution)
 
     with running(data, rows, dtype) as run:
@@ -136,16 +126,35 @@ def _overwrite(lanes: T, places: np.ndarray | int, values: T) -> None:
         field[places] = value
 
 
+def _on_numpy(
+    data: Dataset, rows: Rows, lines: Labelled, request: Request, curvature: Measured
+) -> Solution:
+    count = len(lines.weight)
+    if isinstance(request.plan.curvature, Diagonal):  # only lanes can be indexed by lanes
+        l2, frozen = spread(request.l2, count), spread(request.frozen, count)
+        request = request._replace(l2=l2, frozen=frozen)
+    solution, _ = solve(data.reweighted(rows, jax.tree.map(Lanes, lines)), request, curvature)
+    return jax.tree.map(lambda a: spread(a, count).values, solution)
+
+
+def _compiled(
+    data: Dataset, rows: Rows, lines: Labelled, request: Request, curvature: Measured
+) -> Solution:
+    lanes = data.reweighted(rows, jax.tree.map(np.transpose, lines))
+    program = compiled(_solve_lanes, data.profile, False, "labelled")
+    return program(lanes, request, curvature, lines.y is not None)
+
+
 def _solve_lanes(rows: Resident, request: Request, curvature: Measured, labelled: bool) -> Solution:
     """Weights, and labels of their own, have a last axis of lanes. x has none, so all lanes share
     each matrix product."""
-    weight, y = rows.blocks.weight, rows.blocks.y
 
     def lane(lines: Labelled) -> Solution:
         blocks = lines.applied(rows.blocks, lambda part: part)
         return solve_whole(replace(rows, blocks=blocks), request, curvature)
 
-    return jax.vmap(lane, in_axes=-1)(Labelled(weight, y if labelled else None))
+    own = Labelled(rows.blocks.weight, rows.blocks.y if labelled else None)
+    return jax.vmap(lane, in_axes=-1)(own)
 
 
 def _width(task: Task, plan: Plan, n_lanes: int) -> int:

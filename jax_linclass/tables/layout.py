@@ -74,10 +74,8 @@ def find_layout(head: list[str], wanted: Sequence[str], form: Format, separators
     if most:  # a title may hold a name too, and so may a row of data
         named = [row for row in rows[:TITLE_ROWS] if matches(row) == most]
         fullest = max(row.filled for row in named)
-        first, header = (
-            next(r for r in named if r.filled >= max(fullest - 1, min(fullest, 2))),
-            True,
-        )
+        first = next(r for r in named if r.filled >= max(fullest - 1, min(fullest, 2)))
+        header = True
     else:
         full = (r for r in rows if len(r.cells) >= width and r.filled > min(2, width // 3))
         first = next(full, rows[0])

@@ -62,12 +62,11 @@ def _headers(
                 over_values.append(None if is_value(cell) or below[1:].count(cell) else cell)
             elif cell and len(below) >= max(FEWEST_ROWS, 5 * len(set(below))):
                 over_labels.append(cell not in below[1:])
-        n_strange = len(over_values) + sum(over_labels)
         if None in over_values or not (over_values or all(over_labels)):
             break
-        if n_strange < 1 + (table.named or not over_values) and not any(
-            is_unit(str(cell)) for cell in over_values
-        ):
+        # One strange cell may be a stray word, unless it is a unit or the file showed no header.
+        telling = any(is_unit(str(cell)) or not table.named for cell in over_values)
+        if len(over_values) + sum(over_labels) < 2 and not telling:
             break
         yield row, "units or a second header" if table.named else "a header"
     if table.named and len(head) > 1 and set(table.storage) <= {"text", "string"}:
@@ -89,8 +88,9 @@ def _totals(table: Table, head: dict[int, list[str]]) -> Iterator[tuple[int, str
         [word for cells in parts for word in _words(cells[max(len(cells) - TAIL_ROWS, 0) :])]
         for parts in zip(*batches)
     ]
+    ends = dict(zip(head, tails))
     for back in range(1, min(TAIL_ROWS, len(tails[0]), table.n_rows - FEWEST_TERMS) + 1):
-        row, cells = table.n_rows - back, {p: tail[-back] for p, tail in zip(head, tails)}
+        row, cells = table.n_rows - back, {p: tail[-back] for p, tail in ends.items()}
         labels = {place: word for place, word in cells.items() if word and not is_value(word)}
         numbers = {p: x for p, word in cells.items() if not math.isnan(x := loose_number(word))}
         large = [
@@ -99,7 +99,8 @@ def _totals(table: Table, head: dict[int, list[str]]) -> Iterator[tuple[int, str
             if not any(abs(loose_number(c)) >= abs(x) for c in head[p][:row])
         ]
         said = any(
-            TOTALS.fullmatch(word) and word not in head[p][:row] for p, word in labels.items()
+            TOTALS.fullmatch(word) and word not in head[p][:row] + ends[p][:-back]
+            for p, word in labels.items()
         )
         said = said and row >= FEWEST_ROWS and (bool(large) or next(iter(labels)) == min(head))
         if said or (large and _adds_up(table, row, numbers, large)):

@@ -50,7 +50,10 @@ OTHER_FORMATS = {
     "SAS": ("sas7bdat xpt", rb"HEADER RECORD\*"),
     "PDF": ("pdf", rb"%PDF"),
     "image": ("png jpg jpeg gif", rb"\x89PNG|\xff\xd8\xff|GIF8[79]a"),
-    "ZIP, tar, 7z or RAR": ("zip tar tgz 7z rar", rb"(?s)7z\xbc\xaf|Rar!\x1a|.{257}ustar"),
+    "ZIP, tar, 7z or RAR": (
+        "zip tar tgz 7z rar",
+        rb"(?s)7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ][0 ][0\0]",
+    ),
     "Zstandard": ("zst", rb"\x28\xb5\x2f\xfd"),
     "Word, Numbers or PowerPoint": ("doc docx numbers pptx", rb"\{\\rtf"),
 }
@@ -71,11 +74,10 @@ def open_table(
     source = str(data) if is_path else "the frame"
     with tempfile.TemporaryDirectory(prefix="jax-linclass-") as scratch:
         with _naming(source):
-            table = (
-                _open(Path(data), Path(scratch), wanted, form, notify)
-                if is_path
-                else typed.open_frame(data)
-            )
+            if is_path:
+                table = _open(Path(data), Path(scratch), wanted, form, notify)
+            else:
+                table = typed.open_frame(data)
         table = replace(table, source=source, scan=_named(table.scan, source))
         yield without_odd_rows(table, form, notify, known)
 

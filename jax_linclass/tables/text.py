@@ -54,10 +54,8 @@ def open_text(
 
     def scan(places: Sequence[int], size: int) -> Iterator[list[pa.Array]]:
         stored = sorted(set(places))
-        options, order = (
-            pa.ipc.IpcReadOptions(included_fields=stored),
-            np.searchsorted(stored, places),
-        )
+        options = pa.ipc.IpcReadOptions(included_fields=stored)
+        order = np.searchsorted(stored, places)
         with pa.OSFile(str(cells)) as file:
             for batch in pa.ipc.open_stream(file, options=options):
                 for start in range(0, len(batch), size):

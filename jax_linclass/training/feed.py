@@ -100,10 +100,8 @@ class Feed:
         (x, y), loss = self._first_rows(), self.method.functions(self.options)[1]
         value = loss(widened(params), x, y, **(weights := self.even_weights(len(y))))
         if weights and self.method.loss_fn is not checked.loss and not has_tracer(value):
-            point, lighter = (
-                checkpoint.made_up(widened(params), 0),
-                weights | {"total_weight": 2 * len(y)},
-            )
+            point = checkpoint.made_up(widened(params), 0)
+            lighter = weights | {"total_weight": 2 * len(y)}
             if 0 != loss(point, x, y, **weights) == loss(point, x, y, **lighter):
                 raise ValueError(
                     "With weights or a mesh, loss_fn must weigh the rows by sample_weight and "

@@ -49,10 +49,8 @@ def run_stepwise(
                 for rows in itertools.islice(coming, len(done), None):
                     state, (*fields, _, _) = feed.run(run.state, rows, 1)
                     line = epoch, rows.n_rows, *(float(field[0]) for field in fields)
-                    run, n_rows = (
-                        run._replace(state=state, log=[*run.log, line]),
-                        n_rows + rows.n_rows,
-                    )
+                    run = run._replace(state=state, log=[*run.log, line])
+                    n_rows = n_rows + rows.n_rows
                     if n_rows == feed.data.n_rows:
                         best, seen = after_epoch(watch, state, run.best)
                         run = run._replace(seen=[*run.seen, to_host(seen)], best=best)

@@ -137,3 +137,11 @@ def test_large_x_in_any_precision_is_summed_in_float32(n, n_classes, dtype):
     oracle.assert_close(
         found, (oracle.objective(params, wide, y), oracle.gradient(params, wide, y)), 1e-5
     )
+
+
+def test_derivatives_reach_a_large_x_in_half_precision():
+    x, y = oracle.draw(3, n=70_000, d=54)
+    params = lc.Params(np.linspace(-1, 1, 162, dtype="f").reshape(54, 3) ** 3, np.zeros(3, "f"))
+    slope = jax.grad(lambda x: len(y) * lc.loss(params, x, y))(jnp.asarray(x, jnp.bfloat16))
+    expected = (oracle.proba(params, x) - np.eye(3)[y]) @ params.w.T
+    oracle.assert_close(np.asarray(slope, float), expected, 0.02)

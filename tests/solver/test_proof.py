@@ -40,6 +40,7 @@ def traced_outcome(lasso, x, y, l2, l1, weight, offset, max_iter):
         ("float32", 3, False),
         ("sampled", 3, False),
         ("sampled", 2, True),
+        ("lanes", 3, False),
         ("traced", 2, True),
         ("traced", 3, False),
     ],
@@ -48,6 +49,12 @@ def test_gap_bounds_the_true_distance_at_every_iteration_limit(
     route, n_classes, lasso, monkeypatch
 ):
     def fit(problem, max_iter):
+        if route == "lanes":
+            x, y, l2, l1, weight, offset = problem[:6]
+            weights = [np.ones(len(y)) if weight is None else weight, np.arange(len(y)) % 3]
+            fits = lc.fit_many(x, y, weights, l2, l1, offset, max_iter=max_iter)
+            result = jax.tree.map(lambda field: field[0], fits)
+            return result if result.status < lc.Status.SEPARATED else None
         if route != "traced":
             return outcome(problem, max_iter, jit=route == "compiled")
         result = jax.tree.map(np.asarray, traced_outcome(lasso, *problem[:6], max_iter))

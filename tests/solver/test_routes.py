@@ -115,3 +115,19 @@ def test_with_the_default_compiler():
     env = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
     command = [sys.executable, "-m", "tests.runtime.as_users_run"]
     subprocess.run(command, env=env, cwd=Path(__file__).parents[2], check=True, timeout=200)
+
+
+def test_float64_arrays_that_a_trace_has_narrowed_keep_their_digits():
+    x, y = oracle.draw(3, n=3000, d=100)
+    weight, l2 = np.linspace(0.1, 1, len(y)), np.linspace(0.01, 0.1, x.shape[1])
+    params = lc.fit(x, y, l2).params
+
+    def results(params, x, y, l2, weight):
+        fit = lc.fit(x, y, l2, sample_weight=weight, jit=True)
+        return lc.grad(params, x, y, l2, weight), lc.loss(params, x, y, l2, weight), fit.objective
+
+    arrays = params, x, y, l2, weight
+    expected = results(*jax.tree.map(np.copy, arrays))
+    narrowing = jax.jit(lambda one: sum((one * a).sum() for a in jax.tree.leaves(arrays)))
+    assert narrowing(1.0).dtype == np.float32
+    oracle.assert_close(results(*arrays), expected, 0)

@@ -17,7 +17,7 @@ CHUNK_BYTES = 2**26
 
 
 class OwnSource:
-    """Batches that this package made and keeps, which need no copy or checksum on each pass."""
+    """Batches that this package keeps in a fixed order, which need no copy or checksum."""
 
     def __iter__(self) -> Iterator[Batch]:
         raise NotImplementedError

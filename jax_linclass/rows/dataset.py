@@ -35,6 +35,7 @@ class Dataset:
     layout: staging.Layout
     profile: Profile = HOST
     n_chunks: int = 1
+    in_order: bool = True  # a user's source may give its rows in a new order each time
     names: list[str] | None = None  # of the columns
 
     @property
@@ -78,7 +79,9 @@ class Dataset:
     def rows(self, dtype: np.dtype) -> Rows:
         """The rows as the solver sees them. On a device, this copies x."""
         if self.streamed:
-            return Streamed(self.chunks, lambda batch: self.driven(self._stage(batch, dtype)))
+            return Streamed(
+                self.chunks, lambda batch: self.driven(self._stage(batch, dtype)), self.in_order
+            )
         return self._stage(next(self.chunks()), dtype)
 
     def driven(self, rows: Rows) -> Rows:
@@ -106,7 +109,7 @@ class Dataset:
 
     def _stage(self, batch: Batch, dtype: np.dtype) -> Rows:
         if self.at_once:
-            return host_rows(batch, self.shift, dtype, self.layout.block_rows)
+            return host_rows(batch, self.shift, dtype, self.layout.block_rows, self.streamed)
         with exact_arithmetic(dtype == np.float64):
             return staging.stage(batch, self.shift, dtype, self.layout, self.mesh, self.traced)
 
@@ -138,7 +141,8 @@ def open_dataset(
     if sources.is_stream(batch.x, batch.y) and not (traced and batch.y is not None):
         if traced or meshes.spans_processes(mesh):
             raise ValueError("Batches can be streamed only outside jit and vmap, by one process.")
-        return _open_stream(sources.open_stream(*batch), n_classes, mesh, bias)
+        data = _open_stream(sources.open_stream(*batch), n_classes, mesh, bias)
+        return replace(data, in_order=batch.y is not None or isinstance(batch.x, sources.OwnSource))
 
     names, given = frames.column_names(batch.x), n_classes is not None
     batch = checks.as_batch(*batch)

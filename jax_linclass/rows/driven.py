@@ -62,6 +62,7 @@ class Streamed:
 
     chunks: Chunks
     stage: Callable[[Batch], Rows]
+    in_order: bool  # whether every pass gives the same chunks
 
     def reduce(
         self, fn: Callable[..., T], *args: object, op: Reduction = "sum", grain: Grain = "slab"
@@ -79,4 +80,6 @@ class Streamed:
         return self
 
     def thinned(self, fn: Callable[..., Block], *args: object, size: int) -> "Streamed":
-        return self  # reading costs more than all that is done with the rows
+        if not self.in_order:  # each pass would draw other rows, and a proof needs the same
+            return self
+        return replace(self, stage=lambda batch: self.stage(batch).thinned(fn, *args, size=size))

@@ -12,7 +12,7 @@ from scipy import sparse
 from jax_linclass.inputs.batch import Batch, Matrix
 from jax_linclass.rows.block import Block, Grain, Labelled
 from jax_linclass.rows.sparse import Sparse
-from jax_linclass.rows.staging import Layout, pad, shifted_csr
+from jax_linclass.rows.staging import LARGEST_COPY, Layout, pad, shifted_csr
 from jax_linclass.runtime.batching import Lanes, as_lines
 from jax_linclass.runtime.control import Reduction, in_threads, n_cores, total_of
 
@@ -53,6 +53,7 @@ class HostRows:
 
     whole: Block
     parts: tuple[tuple[slice, Matrix], ...]
+    shift: Matrix = None  # if x is still as it came, to be shifted and cast a part at a time
 
     def reduce(
         self, fn: Callable[..., T], *args: object, op: Reduction = "sum", grain: Grain = "slab"
@@ -85,6 +86,8 @@ class HostRows:
         return self._block(rows, x.dense_rows(rows) if isinstance(x, Sparse) else x[rows])
 
     def _block(self, rows: slice | np.ndarray, x: Matrix) -> Block:
+        if self.shift is not None:
+            x = pad(x, (1, len(x)), self.whole.weight.dtype, shift=self.shift)[0]
         return Block(x, *(None if part is None else part[rows] for part in self.whole[1:]))  # type: ignore[arg-type]
 
 
@@ -96,8 +99,10 @@ def host_layout(n: int, entries: int, is_sparse: bool, block_entries: int) -> La
     return Layout(n_blocks, -(-n // n_blocks), 1)
 
 
-def host_rows(batch: Batch, shift: Matrix, dtype: np.dtype, block_rows: int) -> HostRows:
-    """x is copied only if it must be shifted or cast."""
+def host_rows(
+    batch: Batch, shift: Matrix, dtype: np.dtype, block_rows: int, once: bool
+) -> HostRows:
+    """x is copied only if it must be shifted or cast, and never if it is huge or is read `once`."""
     x = batch.x if sparse.issparse(batch.x) else np.asarray(batch.x)
     weight = np.ones(x.shape[0], dtype) if batch.sample_weight is None else batch.sample_weight
     rest: list[Matrix] = [
@@ -106,6 +111,8 @@ def host_rows(batch: Batch, shift: Matrix, dtype: np.dtype, block_rows: int) -> 
     if sparse.issparse(x):
         x = HostSparse(shifted_csr(x, shift).astype(dtype, copy=False))
     elif shift.any() or x.dtype != dtype or not (x.flags.c_contiguous or x.flags.f_contiguous):
+        if len(x) > block_rows and (once or x.size * dtype.itemsize > LARGEST_COPY):
+            return HostRows(Block(x, *rest), _parts(x, block_rows), shift)
         x = pad(x, (1, len(x)), dtype, shift=shift)[0]
     return HostRows(Block(x, *rest), _parts(x, block_rows))
 

@@ -28,6 +28,7 @@ FEWEST_BLOCK_ROWS = 128
 FEWEST_SLAB_ROWS = 512  # in shorter ones, adding up the results costs more than the cache saves
 THREADED_BYTES = 2**23
 SMALL_ENTRIES = 2**18
+LARGEST_COPY = 2**30  # bytes of x; past this, memory matters more than a pass's speed
 
 
 class Layout(NamedTuple):
@@ -65,11 +66,11 @@ def choose_layout(n: int, d: int, k: int, is_sparse: bool, profile: Profile, exa
 
 def stays_in_place(x: Matrix, profile: Profile, mesh: Mesh | None) -> bool:
     """Whether to spare a large x its padded copy: always on an accelerator, and on a CPU where the
-    copy would be wider than x."""
+    copy would be huge, or wider than x."""
     if not isinstance(x, np.ndarray | jax.Array) or has_tracer(x) or x.size <= SMALL_ENTRIES:
         return False
     even = len(x) % meshes.n_local_devices(mesh) == 0 and not meshes.spans_processes(mesh)
-    return even and (not profile.cached or x.dtype.itemsize <= 2)
+    return even and (not profile.cached or x.dtype.itemsize <= 2 or x.nbytes > LARGEST_COPY)
 
 
 def row_entries(d: int, k: int) -> int:

@@ -45,11 +45,12 @@ class Proof(NamedTuple):
     singular: Flag  # whether Newton's equations were lost in rounding
     outside: Flag  # whether the step would have taken q out of the simplex
     sensitivity: Scalar  # the rise in the objective if each parameter is off by e, over e squared
+    floor: Scalar  # what rounding would leave of the gap at the optimum itself
 
 
 def no_proof(like: Scalar) -> Proof:
     zero = namespace(like).zeros_like(like)[()]
-    return Proof(zero + np.inf, zero > 0, zero > 0, zero)
+    return Proof(zero + np.inf, zero > 0, zero > 0, zero, zero)
 
 
 def with_rounding(gap: Scalar, sensitivity: Scalar, eps: Scalar | float) -> Scalar:
@@ -187,7 +188,9 @@ def _conclude(problem: Problem, point: Point, terms: Theta, dual: _Dual) -> Proo
     sensitivity = SAFETY * xp.sum(xp.where(problem.free, point.theta * root, 0) ** 2) / 2
     valid = feasible & ~dual.singular & ~dual.outside & (gap + sensitivity < xp.inf)
     gap, sensitivity = choose(valid, gap, np.inf), choose(valid, sensitivity, 0)
-    return Proof(gap, dual.singular, dual.outside, sensitivity)
+    ridged = problem.free & ~dual.solved & (problem.l2 > 0) & (problem.l1 == 0)
+    floor = xp.where(ridged, (_noise(terms) / xp.sqrt(2 * problem.l2)) ** 2, 0).sum()
+    return Proof(gap, dual.singular, dual.outside, sensitivity, floor)
 
 
 def _penalty_gap(problem: Problem, point: Point, dual: _Dual, noise: Theta) -> Scalar:

@@ -17,6 +17,7 @@ MARGIN = 0.8  # of `tol`, which leaves room to round the parameters to float32
 LONG_WAIT, SHORT_WAIT = 64, 8  # steps until the next try, while the descent is slow or has settled
 MOST_STRIKES = 3
 PROGRESS_ROUNDINGS = 64  # by which the objective must fall to count as progress
+HIGHEST_FLOOR = 0.5  # of the gap that would do; above it, steps cannot help but precision can
 PROGRESS = 0.7  # of the least gap so far
 # The first try is when the decrement is this far within `tol`. Newton's steps gain so much that
 # one more is cheap, and separated rows must get close enough to certainty to be told from the rest.
@@ -94,14 +95,15 @@ def review(
     progress = (gap < PROGRESS * last.least_gap) | (decrement < last.goal) | creeping
     progress |= objective * (1 + PROGRESS_ROUNDINGS * eps_of(objective)) < last.least_objective
     strikes = choose(progress, 0, last.strikes + 1)
+    settled = decrement < _first_goal(problem, objective, limits.tol)
     other_remedy = proof.singular | (problem.unpenalised[:-1].any() & (gap == np.inf))
+    other_remedy |= settled & (proof.floor > HIGHEST_FLOOR * target)
     given_up = stuck | (strikes >= MOST_STRIKES) | (other_remedy & ~limits.patient)
 
     # Under L1, the bound falls only as the root of the decrement.
     short = (target / gap / 2) ** (2 if problem.plan.has_l1 else 1)
     least, most, blind = NEXT_GOALS
     next_goal = decrement * choose(short > 0, smaller(larger(short, least), most), blind)
-    settled = decrement < _first_goal(problem, objective, limits.tol)
     return Review(
         proof=proof._replace(gap=gap),
         converged=converged,

@@ -78,3 +78,16 @@ def test_a_source_may_change_its_order_but_not_its_rows(x):
     once = iter(source())
     with pytest.raises(ValueError, match="changed between passes"):
         lc.fit(lambda: once, l2=0.01)
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_proof_on_a_sample_of_each_chunk_bounds_the_distance(mapped, monkeypatch, jit):
+    oracle.replan(monkeypatch, proof_rows=64, polish=False)
+    least, rng = oracle.objective(oracle.newton(X, Y, 0.01), X, Y, 0.01), np.random.default_rng(0)
+
+    def reordered():
+        return [source()[i] for i in rng.permutation(15)]
+
+    for data in [(mapped, Y), (reordered,)]:
+        result = lc.fit(*data, l2=0.01, tol=1e-3, jit=jit)
+        assert 0 < oracle.objective(result.params, X, Y, 0.01) - least <= result.gap

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import jax
@@ -13,6 +14,8 @@ from scipy import sparse
 
 import jax_linclass as lc
 from jax_linclass.inputs.batch import Batch
+from jax_linclass.rows import host
+from jax_linclass.runtime import control
 from jax_linclass.solver import optimum, task
 from tests import oracle
 
@@ -131,3 +134,24 @@ def test_float64_arrays_that_a_trace_has_narrowed_keep_their_digits():
     narrowing = jax.jit(lambda one: sum((one * a).sum() for a in jax.tree.leaves(arrays)))
     assert narrowing(1.0).dtype == np.float32
     oracle.assert_close(results(*arrays), expected, 0)
+
+
+def test_float32_gives_way_as_soon_as_its_rounding_bars_the_proof(monkeypatch):
+    oracle.replan(monkeypatch, exact_columns=1)
+    x, y = oracle.draw(4, n=9000, d=60)
+    result = lc.fit(x.astype(np.float32), y, 1e-7)
+    least = oracle.objective(oracle.newton(x.astype(np.float32), y, 1e-7), x, y, 1e-7)
+    assert oracle.objective(result.params, x, y, 1e-7) == pytest.approx(least, rel=1e-7)
+    assert result.n_iter <= 20
+
+
+def test_a_huge_x_is_shifted_and_widened_without_a_copy(monkeypatch):
+    monkeypatch.setattr(host, "LARGEST_COPY", 0)
+    x, y = oracle.draw(2, n=200_000, d=40)
+    x = (x + 1000).astype(np.float32)
+    tracemalloc.start()
+    result = lc.fit(x, y, jit=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes * (0.7 + 0.2 * control.n_cores())  # a copy in float64 would be 2
+    assert np.abs(oracle.gradient(result.params, x, y)[1]).max() < 1e-5

@@ -64,16 +64,20 @@ class Dataset:
 
     def restricted(self, columns: np.ndarray) -> "Dataset":
         """Some columns of rows that NumPy holds."""
-        batch = next(self.chunks())
-        batch = batch._replace(x=batch.x[:, columns])
-        stored = _entries(batch.x)
+        return self.with_x(next(self.chunks()).x[:, columns], self.shift[columns])
+
+    def with_x(self, x: Matrix, shift: Matrix) -> "Dataset":
+        """The same rows, with other columns."""
+        batch, stored = next(self.chunks())._replace(x=x), _entries(x)
         return replace(
             self,
             chunks=lambda: iter([batch]),
-            n_features=len(columns),
+            n_features=x.shape[1],
             entries_per_row=stored and stored / self.n_rows,
-            shift=self.shift[columns],
+            dtype=checks.float_dtype(x),
+            shift=shift,
             layout=_layout(batch, self.n_classes),
+            names=None,
         )
 
     def rows(self, dtype: np.dtype) -> Rows:
@@ -225,9 +229,9 @@ def _common_shift(shifts: np.ndarray, is_sparse: bool) -> np.ndarray:
 
 def _layout(batch: Batch, n_classes: int) -> staging.Layout:
     (n, d), stored = batch.x.shape, _entries(batch.x)
-    per_row = staging.row_entries(0, n_logits(n_classes))
+    per_row = staging.row_entries(0, k := n_logits(n_classes))
     entries = (n * d if stored is None else stored) + n * per_row
-    return host_layout(n, entries, stored is not None, HOST.cache_entries)
+    return host_layout(n, k, entries, stored is not None, HOST.cache_entries)
 
 
 def _check_offset(batch: Batch, n_classes: int) -> None:

@@ -18,6 +18,8 @@ from jax_linclass.runtime.control import Reduction, in_threads, n_cores, total_o
 
 T = TypeVar("T")
 
+FEWEST_ROWS_PER_LOGIT, ENOUGH_ROWS = 32, 256  # in a block, or adding up results would cost more
+
 
 class HostSparse(Sparse):
     def __init__(self, csr: Matrix) -> None:
@@ -91,9 +93,10 @@ class HostRows:
         return Block(x, *(None if part is None else part[rows] for part in self.whole[1:]))  # type: ignore[arg-type]
 
 
-def host_layout(n: int, entries: int, is_sparse: bool, block_entries: int) -> Layout:
+def host_layout(n: int, k: int, entries: int, is_sparse: bool, block_entries: int) -> Layout:
     """Equal blocks, as many for each core. A sparse block gains nothing from the cache."""
-    n_blocks = -(-entries // block_entries)
+    fewest_rows = min(FEWEST_ROWS_PER_LOGIT * k, ENOUGH_ROWS)
+    n_blocks = min(-(-entries // block_entries), max(n // fewest_rows, n_cores()))
     if n_blocks > n_cores():
         n_blocks = min(n, n_cores() * (1 if is_sparse else -(-n_blocks // n_cores())))
     return Layout(n_blocks, -(-n // n_blocks), 1)
@@ -119,7 +122,11 @@ def host_rows(
 
 def _parts(x: Matrix, size: int) -> tuple[tuple[slice, Matrix], ...]:
     n = x.shape[0]
-    rows = [slice(start, min(start + size, n)) for start in range(0, n, size)]
+    bounds = np.r_[0:n:size, n]
     if not isinstance(x, HostSparse):
-        return tuple((part, x[part]) for part in rows)
-    return tuple((part, HostSparse(x.csr[part]) if len(rows) > 1 else x) for part in rows)
+        return tuple((part, x[part]) for part in map(slice, bounds, bounds[1:]))
+    if len(bounds) == 2:
+        return ((slice(0, n), x),)
+    work = x.csr.indptr + np.arange(n + 1)  # so that no thread waits for one with longer rows
+    bounds = np.unique(np.searchsorted(work, np.linspace(0, work[-1], len(bounds))))
+    return tuple((part, HostSparse(x.csr[part])) for part in map(slice, bounds, bounds[1:]))

@@ -51,7 +51,6 @@ HOST = replace(
     CPU,
     matmul_flops_per_s=1.5e11,
     value_s=7e-9,
-    gather_s=1.5e-9,
     launch_s=1.5e-4,
     compile_s=0.0,
     cache_entries=2**18,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
@@ -25,6 +25,9 @@ from jax_linclass.solver.result import Fit, Status
 from jax_linclass.solver.solve import Diagnosis, Request, Solution
 from jax_linclass.solver.task import Task
 
+if TYPE_CHECKING:
+    from jax_linclass.solver.row_space import RowSpace
+
 TINY_WORK = 50_000  # padded rows times parameters, below which compiling is all the cost
 
 
@@ -36,6 +39,7 @@ class WarmStart(NamedTuple):
     rows: Rows | None = None
     dtype: np.dtype | None = None  # of the rows
     curvature: tuple[Plan, Measured] | None = None
+    row_space: "RowSpace | None" = None
 
     def staged(self, data: Dataset, dtype: np.dtype) -> "WarmStart":
         """With the rows in this precision. Only one is kept at a time."""
@@ -61,14 +65,21 @@ def attempted(
     weights: Matrix,
     report: Callable[[Fit], None] | None,
     n_iter: int = 0,
+    solved: bool = False,
 ) -> Outcome:
-    """As `optimum`, for checked penalties, and after `n_iter` steps that were taken elsewhere."""
+    """As `optimum`, for checked penalties, and after `n_iter` steps that were taken elsewhere.
+
+    If those should have `solved` it, the proof is tried before any step.
+    """
     data = task.data
     if data.traced:
         return _traced_optimum(task, l2, l1, warm, weights)
-    request = task.request(l2, l1, warm.params, task.precision(l2, l1))
+    request = task.request(l2, l1, warm.params, task.widest if solved else task.precision(l2, l1))
+    if warm.params is None and warm.rows is None and task.starts_in_float32(request.plan):
+        request = task.request(l2, l1, None, FLOAT32)
     ladder = _ladder(task, request, l2, l1)
     attempt: Attempt | None = Attempt(request.plan, request.guess.dtype, patient=False)
+    attempt = ladder.precise._replace(descends=False) if solved else attempt
     diagnosis = Diagnosis()
 
     def watch(step: Solution) -> None:
@@ -92,7 +103,7 @@ def attempted(
             n_iter += int(solution.n_iter)
             if solution.status == Status.INVALID_INPUT and weights is None:
                 data.find_bad_value()
-            elif solution.stopped_short:
+            elif solution.status < Status.SEPARATED:
                 request = request._replace(
                     guess=solution.theta, frozen=diagnosis.frozen(request.frozen)
                 )
@@ -143,7 +154,8 @@ def _ladder(task: Task, first: Request, l2: Matrix, l1: Matrix) -> Ladder:
     widest = task.widest
     plan = first.plan if first.guess.dtype == widest else task.request(l2, l1, None, widest).plan
     careful = careful_plan(plan, task.costs(widest), task.data.layout.block_rows)
-    return Ladder(*map(partial(Attempt, dtype=widest, patient=True), (plan, careful)))
+    patient = partial(Attempt, dtype=widest, patient=True)
+    return Ladder(patient(plan), patient(careful), min(task.data.dtype, widest))
 
 
 def _traced_optimum(

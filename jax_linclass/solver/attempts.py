@@ -15,6 +15,7 @@ class Attempt(NamedTuple):
     plan: Plan
     dtype: np.dtype
     patient: bool
+    descends: bool = True  # or only tries the proof where the last attempt ended
 
     def applied(self, request: Request, max_iter: float) -> Request:
         limits = request.limits._replace(max_iter=np.int32(max_iter), patient=np.bool(self.patient))  # type: ignore[arg-type]
@@ -26,9 +27,12 @@ class Ladder(NamedTuple):
 
     precise: Attempt
     careful: Attempt
+    least_dtype: np.dtype  # that holds the data, and so can prove something of it
 
     def most_steps(self, attempt: Attempt) -> float:
         """A plan gives way early to better curvature, and late to a better proof alone."""
+        if not attempt.descends:
+            return 0
         if attempt.plan == self.careful.plan:
             return np.inf
         kind = attempt.plan.curvature
@@ -40,13 +44,18 @@ class Ladder(NamedTuple):
     ) -> Attempt | None:
         """`dropped` is whether `last` led to finding redundant columns, and `spent` whether the
         user's limit on steps has been reached."""
-        precise, careful = self
+        precise, careful, least_dtype = self
         if solution.status == Status.INVALID_INPUT:  # it may only be too large for float32
             return None if last.dtype == precise.dtype else precise._replace(patient=False)
+        stalled, unproved = solution.status == Status.STALLED, last.dtype < least_dtype
+        if unproved and (spent or not solution.stopped_short):
+            return precise._replace(descends=False)
         if solution.stopped_short and dropped:
             return last
         if not solution.stopped_short or spent or last == careful:
             return None
-        curable = last.dtype != precise.dtype or not solution.proof.singular
-        stalled = solution.status == Status.STALLED
-        return precise if stalled and curable and last != precise else careful
+        if not last.descends:
+            return precise
+        if stalled and last.dtype != precise.dtype:
+            return precise._replace(descends=False)
+        return precise if stalled and not solution.proof.singular and last != precise else careful

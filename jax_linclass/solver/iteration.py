@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 from jax_linclass.core.arrays import namespace
 from jax_linclass.core.losses import Scalar
 from jax_linclass.rows.block import Rows
+from jax_linclass.runtime.arrays import on_host
 from jax_linclass.runtime.batching import by_lane
 from jax_linclass.runtime.control import (
     Flag,
@@ -86,6 +87,9 @@ def minimise(
     plan, state = problem.plan, _first_state(problem, theta)
     if plan.curvature.sample_rows is not None:
         rows = rows.with_lengths(gram.row_lengths, problem.scale)
+    if on_host(theta) and not plan.lanes and limits.max_iter == 0:  # which needs no curvature
+        state = state._replace(point=evaluate(rows, problem, theta), n_iter=state.n_iter + 1)
+        return _reviewed(rows, problem, limits, report, state._replace(due=~state.due)), curvature
     descend = partial(_descend, rows, problem, limits, report)
 
     def one_round(carry: tuple[State, Measured | None]) -> tuple[State, Measured | None]:
@@ -158,12 +162,7 @@ def _descend(
         current = while_loop(lambda c: ~c.over & ~c.state.due, step, current)
         if problem.plan.rough:
             current = current._replace(state=_sharpened(rows, problem, current.state))
-        state, try_proof = current.state, partial(_try_proof, rows, problem, limits, current.state)
-        point, last = when(state.due, try_proof, (state.point, state.review))
-        state = state._replace(point=point, review=last, due=state.due & False)
-        if report is not None and last.finished:
-            report(state)
-        return current._replace(state=state)
+        return current._replace(state=_reviewed(rows, problem, limits, report, current.state))
 
     # Old steps know less than a new Hessian.
     state = state._replace(pairs=forget(state.pairs, problem.plan.curvature.complete))
@@ -235,6 +234,18 @@ def _sharpened(rows: Rows, problem: Problem, state: State) -> State:
         "stuck": state.stuck & ~switch,
     }
     return state._replace(point=point, **flags)  # type: ignore[arg-type]
+
+
+def _reviewed(
+    rows: Rows, problem: Problem, limits: Limits, report: Report | None, state: State
+) -> State:
+    """After the proof, if it is due."""
+    try_proof = partial(_try_proof, rows, problem, limits, state)
+    point, last = when(state.due, try_proof, (state.point, state.review))
+    state = state._replace(point=point, review=last, due=state.due & False)
+    if report is not None and last.finished:
+        report(state)
+    return state
 
 
 def _try_proof(rows: Rows, problem: Problem, limits: Limits, state: State) -> tuple[Point, Review]:

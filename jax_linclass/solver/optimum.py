@@ -1,4 +1,4 @@
-"""`optimum`: the attempts at a task, with two short cuts for rows that NumPy works on."""
+"""`optimum`: the attempts at a task, with three short cuts for rows that NumPy works on."""
 
 import math
 from collections.abc import Callable
@@ -11,11 +11,13 @@ from jax_linclass.runtime.arrays import FLOAT32, FLOAT64
 from jax_linclass.runtime.meshes import spans_processes
 from jax_linclass.solver.attempting import COLD, Outcome, WarmStart, attempted
 from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status
-from jax_linclass.solver.task import Task
+from jax_linclass.solver.row_space import in_row_space, suits_row_space
+from jax_linclass.solver.task import COLD_STEPS, Task
 from jax_linclass.solver.working_sets import on_working_sets
 
 Report = Callable[[Fit], None]
 
+LONG_FIT = 2 * COLD_STEPS
 LEAST_SEPARATING_SHARE = 1e-3  # of the largest column's part, for another to be named
 
 
@@ -31,9 +33,12 @@ def optimum(
     data, (l2, l1), n_spent = task.data, task.penalties(l2, l1), 0
     if not data.at_once:
         return _finished(task, attempted(task, l2, l1, warm, weights, report), weights, report)
+    if suits_row_space(task, l2, l1, warm):
+        warm, n_spent = in_row_space(task, l2, warm, weights, report)
+        return attempted(task, l2, l1, warm, weights, report, n_spent, warm.row_space is not None)
     if task.screens(l1):
         warm, n_spent = on_working_sets(task, l2, l1, warm, weights, report)
-    elif (n_steps := task.fewest_steps_to_compile()) < task.max_iter:
+    elif (n_steps := max(task.fewest_steps_to_compile(), LONG_FIT)) < task.max_iter:
         # A fit that outlasts its estimate goes on compiled, if that is any quicker.
         first = attempted(replace(task, max_iter=math.ceil(n_steps)), l2, l1, warm, weights, report)
         if first.fit.status != Status.ITERATION_LIMIT:

@@ -132,7 +132,7 @@ def evaluate(rows: Rows, problem: Problem, theta: Theta) -> Point:
     """In one pass."""
     loss, gradient = rows.reduce(_block_loss, theta)
     pull, total = problem.l2 * theta, problem.total_weight
-    penalty = dot(pull, theta) / 2
+    penalty = (pull * theta).sum() / 2  # a dot product of millions would lose digits in float32
     if problem.plan.has_l1:
         penalty += (abs(theta) @ problem.l1).sum()
     return Point(theta, loss / total + penalty, gradient / total + pull)

@@ -19,6 +19,8 @@ from jax_linclass.runtime.profile import CPU
 from jax_linclass.runtime.tracing import has_tracer, is_traced
 from jax_linclass.solver.coordinates import Coordinates
 from jax_linclass.solver.costs import Costs
+from jax_linclass.solver.curvature.matrices import MAX_ORDER
+from jax_linclass.solver.plan import Plan
 from jax_linclass.solver.planning import FEWEST_SCREENED, choose_plan
 from jax_linclass.solver.proof import with_rounding
 from jax_linclass.solver.result import Fit, Status
@@ -29,6 +31,8 @@ DEFAULT_TOL = 1e-7
 DEFAULT_MAX_ITER = 2000
 COLD_STEPS, WARM_STEPS = 50, 12  # of a usual fit, with what it spends on curvature
 FEWEST_FLOAT32_ENTRIES = 2**18  # below this, float32 saves no time
+SHORTEST_ROUGH_PASS = 2e-3  # seconds; below this, changing precision costs what it saves
+ROW_SPACE_SIZE = 512  # fewer columns are cheap as they are, and more rows need more columns to pay
 MOST_FLOAT32_LOGIT = 100  # that one weight may contribute, if it is to be rounded
 
 
@@ -71,6 +75,13 @@ class Task:
         return wide and bool(np.mean(np.asarray(l1).astype(bool)) > 0.5)
 
     @property
+    def is_wide(self) -> bool:
+        """Whether NumPy would fit an L2 penalty in the space of the rows."""
+        data, n = self.data, self.data.n_rows
+        dense = data.entries_per_row is None and not data.streamed and n < MAX_ORDER
+        return dense and data.n_features >= max(2 * n, n * n / ROW_SPACE_SIZE, ROW_SPACE_SIZE)
+
+    @property
     def coordinates(self) -> Coordinates:
         return Coordinates(self.data.shift, n_logits(self.data.n_classes))
 
@@ -89,6 +100,13 @@ class Task:
         """float32 is used for float32 data where it saves time and the optimum surely exists."""
         small = self.data.n_rows * self.data.n_features < FEWEST_FLOAT32_ENTRIES
         return self.widest if small or np.any(l2 + l1 == 0) else min(self.data.dtype, self.widest)
+
+    def starts_in_float32(self, plan: Plan) -> bool:
+        """Whether NumPy should take the many steps from a cold start in float32, whatever the data
+        is in. The proof is then made in float64."""
+        long = plan.n_classes > 2 or not plan.curvature.complete
+        long = long and not (plan.polish or plan.unpenalised or plan.has_l1)
+        return long and self.data.at_once and self.costs(FLOAT64).one_pass() > SHORTEST_ROUGH_PASS
 
     def costs(self, dtype: np.dtype) -> Costs:
         data, (n_blocks, block_rows, *_) = self.data, self.data.layout
@@ -170,7 +188,7 @@ def open_task(
     """`others` are the call's other arguments, perhaps traced. `resident` forbids streaming.
 
     Host data is fitted at once, unless `n_fits` of the usual length would repay compiling. A wide
-    problem under `l1` stays on NumPy for its working sets.
+    problem stays on NumPy, for its row space or its working sets under `l1`.
     """
     bias, tol, max_iter, mesh, jit = options
     if resident and batch.y is None:
@@ -188,5 +206,5 @@ def open_task(
     steps = COLD_STEPS + (n_fits - 1) * WARM_STEPS
     if jit is None:
         jit = needs_jax or isinstance(batch.x, jax.Array)
-        jit = jit or (not task.screens(l1) and task.repays_compiling(steps))
+        jit = jit or (not (task.screens(l1) or task.is_wide) and task.repays_compiling(steps))
     return task.compiled(exact) if jit else task

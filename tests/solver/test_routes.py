@@ -74,6 +74,7 @@ def test_the_route_follows_from_the_arguments():
 
 def test_a_fit_that_outlasts_its_estimate_goes_on_compiled(monkeypatch):
     monkeypatch.setattr(task.Task, "fewest_steps_to_compile", lambda self: 2)
+    monkeypatch.setattr(optimum, "LONG_FIT", 2)
     monkeypatch.setattr(task.Task, "repays_compiling", lambda self, n_steps: n_steps < 10)
     routes, attempted = [], optimum.attempted
     monkeypatch.setattr(
@@ -155,3 +156,47 @@ def test_a_huge_x_is_shifted_and_widened_without_a_copy(monkeypatch):
     tracemalloc.stop()
     assert peak < x.nbytes * (0.7 + 0.2 * control.n_cores())  # a copy in float64 would be 2
     assert np.abs(oracle.gradient(result.params, x, y)[1]).max() < 1e-5
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_wide_data_takes_few_steps_in_the_space_of_its_rows(n_classes):
+    x, y = oracle.draw(n_classes, n=60, d=700)
+    x, y = np.r_[x, x[:5]] * np.geomspace(0.01, 100, 700) + 50, np.r_[y, y[5:10]]
+    weight, offset = np.arange(65) % 3, np.sin(x[:, : 1 if n_classes == 2 else n_classes])
+    steps, keywords = [], {"sample_weight": weight, "offset": offset}
+    result = lc.fit(x, y, 0.1, progress=lambda step, *_: steps.append(step), **keywords)
+    assert oracle.optimality_error(result.params, x, y, 0.1, 0, weight, offset) < 1e-5
+    assert steps == sorted(steps) and steps[-1] == result.n_iter < 60
+    for bias in (True, False):
+        fits = lc.path(x, y, [10.0, 0.1], bias=bias, **keywords)
+        for w, b, l2 in zip(*fits.params, fits.l2):
+            assert np.abs(oracle.gradient((w, b), x, y, l2, weight, offset)[0]).max() < 1e-4
+    x[7, 3] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 7, column 3"):
+        lc.fit(x, y, 0.1)
+
+
+def test_a_weak_penalty_on_wide_sparse_rows_takes_few_steps():
+    rng = np.random.default_rng(0)
+    words = np.minimum(rng.zipf(1.15, (600, 60)), 10**6) % 6000
+    x = sparse.csr_array((np.full(words.size, 0.1), words.ravel(), 60 * np.arange(601)))
+    x, y = sparse.vstack([x, x[:100]]), rng.integers(2, size=700)
+    result = lc.fit(x, y, 1e-7)
+    assert oracle.optimality_error(result.params, x, y, 1e-7, 0) < 1e-7
+    assert result.n_iter < 350
+
+
+def test_float64_data_is_proved_in_float64_after_a_start_in_float32(monkeypatch):
+    monkeypatch.setattr(task, "SHORTEST_ROUGH_PASS", 0)
+    x, y = oracle.draw(3, n=3000, d=5)
+    x[:, 0] = x[:, 1] + 1e-9 * (y == 0) * (np.arange(3000) % 2)  # which float32 cannot see
+    for columns, l2 in ((x[:, 1:], 1e-3), (x, 1e-20)):
+        result = lc.fit(columns, y, l2, tol=1e-4)
+        found = oracle.objective(result.params, columns, y, l2)
+        assert result.objective == pytest.approx(found, rel=1e-7 if l2 < 1e-9 else 1e-13)
+    blind = oracle.objective(oracle.newton(x[:, 1:], y), x[:, 1:], y)
+    assert found < 0.99 * blind
+    with pytest.raises(lc.ConvergenceError) as stopped:
+        lc.fit(x[:, 1:], y, 1e-3, max_iter=2)
+    last = stopped.value.result
+    assert last.objective == pytest.approx(oracle.objective(last.params, x[:, 1:], y, 1e-3), 1e-13)

@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple
 from jaxtyping import Array, Float, Int
 
 from jax_linclass.core.arrays import namespace
+from jax_linclass.core.losses import Scalar
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.rows.block import Block, Rows, dense_columns
 from jax_linclass.runtime.arrays import add_at, appended, eps_of, largest_places, set_at
@@ -24,6 +25,7 @@ Columns = Int[Array, " m"]  # ascending
 
 MOMENTS_PASSES, BUSY_COLUMNS_PASSES, ALL_COLUMNS_PASSES = 6, 10, 3
 LOOSEST = 1e6  # past this, a column counts as having no penalty
+MOST_LEVELLING, LEVELLING_PER_FREEDOM = 10, 6  # the second is for one degree of freedom per row
 TRUSTED_LOGITS = 2.0  # the most that one weight's L1 step may move a logit
 
 
@@ -110,6 +112,9 @@ class Moments(NamedTuple):
             free = set_at(free, (..., columns), free.any(axis=1, keepdims=True))
             rotation = Rotation(columns, basis)
         size = xp.hypot(unit * xp.sqrt(self.spread), root_l2)
+        if rotation is not None and len(rotation.columns) < len(unit) - 1:
+            rest = set_at(free & (root_l2 > 0), (..., rotation.columns), False)
+            size = size * _levelling(xp.where(rest, size / root_l2, 0), problem.n_rows)
         return _Scaling(xp.where(free & (size > 0), 1 / size, 0), self.mean * unit, rotation)
 
 
@@ -128,6 +133,19 @@ class _Scaling(NamedTuple):
         w = self.whiten(v) * self.unit
         w = set_at(w, (..., -1), w[:, -1] - (self.mean * w).sum(axis=1), reuse=True)
         return w if self.rotation is None else self.rotation.apply(w, back=True)
+
+
+def _levelling(stiffness: Theta, n_rows: Scalar) -> Theta:
+    """Factors that make columns more alike, from the root of their curvature over their penalty.
+
+    Where columns outnumber rows, most directions change no logit, and only the penalty holds them.
+    A plain gradient never enters those, but one that is scaled column by column does. The harm
+    grows with the degrees of freedom that the diagonal counts. 0 marks a column to leave alone.
+    """
+    xp, counted = namespace(stiffness), stiffness > 0
+    freedom = xp.where(counted, 1 - stiffness**-2, 0).sum(axis=1, keepdims=True)
+    most = xp.clip(LEVELLING_PER_FREEDOM * freedom / n_rows, 1, MOST_LEVELLING)
+    return xp.where(counted, xp.fmin(stiffness.max(axis=1, keepdims=True) / stiffness, most), 1)
 
 
 def _busiest(problem: Problem, entry_size: Scale, count: int) -> Columns:

@@ -11,6 +11,7 @@ from scipy import sparse
 import jax_linclass as lc
 from jax_linclass.solver.curvature import matrices
 from jax_linclass.solver.curvature.matrices import Full
+from jax_linclass.solver.task import Task
 from tests import oracle
 from tests.solver import hostile
 
@@ -38,6 +39,7 @@ def traced_outcome(lasso, x, y, l2, l1, weight, offset, max_iter):
         ("float64", 3, True),
         ("compiled", 2, False),
         ("float32", 3, False),
+        ("float32 first", 3, False),
         ("sampled", 3, False),
         ("sampled", 2, True),
         ("lanes", 3, False),
@@ -65,6 +67,8 @@ def test_gap_bounds_the_true_distance_at_every_iteration_limit(
         oracle.replan(
             monkeypatch, exact_columns=lambda plan: 5 if plan.unpenalised else 2, **sample
         )
+    if route == "float32 first":
+        monkeypatch.setattr(Task, "starts_in_float32", lambda _, plan: not plan.unpenalised)
     dtype, n_proved = np.float32 if route in ("float32", "traced") else np.float64, 0
     count = max(N_PROBLEMS, 10) if route == "traced" else N_PROBLEMS  # cheap once compiled
     for seed in range(count):

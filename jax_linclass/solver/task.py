@@ -33,6 +33,7 @@ COLD_STEPS, WARM_STEPS = 50, 12  # of a usual fit, with what it spends on curvat
 FEWEST_FLOAT32_ENTRIES = 2**18  # below this, float32 saves no time
 SHORTEST_ROUGH_PASS = 2e-3  # seconds; below this, changing precision costs what it saves
 ROW_SPACE_SIZE = 512  # fewer columns are cheap as they are, and more rows need more columns to pay
+MANY_CLASSES = 5  # with fewer, Newton's method is done too soon for that to pay
 MOST_FLOAT32_LOGIT = 100  # that one weight may contribute, if it is to be rounded
 
 
@@ -104,7 +105,7 @@ class Task:
     def starts_in_float32(self, plan: Plan) -> bool:
         """Whether NumPy should take the many steps from a cold start in float32, whatever the data
         is in. The proof is then made in float64."""
-        long = plan.n_classes > 2 or not plan.curvature.complete
+        long = plan.n_classes >= MANY_CLASSES or not plan.curvature.complete
         long = long and not (plan.polish or plan.unpenalised or plan.has_l1)
         return long and self.data.at_once and self.costs(FLOAT64).one_pass() > SHORTEST_ROUGH_PASS
 

@@ -188,6 +188,7 @@ def test_a_weak_penalty_on_wide_sparse_rows_takes_few_steps():
 
 def test_float64_data_is_proved_in_float64_after_a_start_in_float32(monkeypatch):
     monkeypatch.setattr(task, "SHORTEST_ROUGH_PASS", 0)
+    monkeypatch.setattr(task, "MANY_CLASSES", 3)
     x, y = oracle.draw(3, n=3000, d=5)
     x[:, 0] = x[:, 1] + 1e-9 * (y == 0) * (np.arange(3000) % 2)  # which float32 cannot see
     for columns, l2 in ((x[:, 1:], 1e-3), (x, 1e-20)):

@@ -129,4 +129,12 @@ def _parts(x: Matrix, size: int) -> tuple[tuple[slice, Matrix], ...]:
         return ((slice(0, n), x),)
     work = x.csr.indptr + np.arange(n + 1)  # so that no thread waits for one with longer rows
     bounds = np.unique(np.searchsorted(work, np.linspace(0, work[-1], len(bounds))))
-    return tuple((part, HostSparse(x.csr[part])) for part in map(slice, bounds, bounds[1:]))
+    return tuple((part, _sparse_rows(x.csr, part)) for part in map(slice, bounds, bounds[1:]))
+
+
+def _sparse_rows(csr: Matrix, rows: slice) -> HostSparse:
+    """SciPy's own slicing tests every entry's column, which takes as long as twenty passes."""
+    starts = csr.indptr[rows.start : rows.stop + 1]
+    entries, shape = slice(starts[0], starts[-1]), (len(starts) - 1, csr.shape[1])
+    parts = csr.data[entries], csr.indices[entries], starts - starts[0]
+    return HostSparse(sparse.csr_array(parts, shape))

@@ -153,9 +153,11 @@ def _solve(
 def _ladder(task: Task, first: Request, l2: Matrix, l1: Matrix) -> Ladder:
     widest = task.widest
     plan = first.plan if first.guess.dtype == widest else task.request(l2, l1, None, widest).plan
-    careful = careful_plan(plan, task.costs(widest), task.data.layout.block_rows)
+    costs = task.costs(widest)
+    careful = careful_plan(plan, costs, task.data.layout.block_rows)
+    passes = careful.curvature.seconds(costs) / costs.one_pass()
     patient = partial(Attempt, dtype=widest, patient=True)
-    return Ladder(patient(plan), patient(careful), min(task.data.dtype, widest))
+    return Ladder(patient(plan), patient(careful), min(task.data.dtype, widest), passes)
 
 
 def _traced_optimum(

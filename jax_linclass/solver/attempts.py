@@ -9,6 +9,7 @@ from jax_linclass.solver.result import Status
 from jax_linclass.solver.solve import Request, Solution
 
 HASTY_ITER, UNHURRIED_ITER = 150, 1200
+CAREFUL_MEASUREMENTS = 2  # that a careful attempt takes at the least
 
 
 class Attempt(NamedTuple):
@@ -28,23 +29,25 @@ class Ladder(NamedTuple):
     precise: Attempt
     careful: Attempt
     least_dtype: np.dtype  # that holds the data, and so can prove something of it
+    careful_passes: float  # what the careful curvature costs to measure
 
     def most_steps(self, attempt: Attempt) -> float:
-        """A plan gives way early to better curvature, and late to a better proof alone."""
+        """A plan gives way to better curvature once it has cost as much, and late to a better proof."""
         if not attempt.descends:
             return 0
         if attempt.plan == self.careful.plan:
             return np.inf
         kind = attempt.plan.curvature
         unhurried = kind == self.careful.plan.curvature and not kind.complete
-        return UNHURRIED_ITER if unhurried else HASTY_ITER
+        repaid = min(max(CAREFUL_MEASUREMENTS * self.careful_passes, HASTY_ITER), UNHURRIED_ITER)
+        return UNHURRIED_ITER if unhurried else repaid
 
     def next_attempt(
         self, last: Attempt, solution: Solution, dropped: bool, spent: bool
     ) -> Attempt | None:
         """`dropped` is whether `last` led to finding redundant columns, and `spent` whether the
         user's limit on steps has been reached."""
-        precise, careful, least_dtype = self
+        precise, careful, least_dtype, _ = self
         if solution.status == Status.INVALID_INPUT:  # it may only be too large for float32
             return None if last.dtype == precise.dtype else precise._replace(patient=False)
         stalled, unproved = solution.status == Status.STALLED, last.dtype < least_dtype

@@ -208,10 +208,15 @@ def _advance(problem: Problem, limits: Limits, current: Round, step: Theta, foun
     if overshoot is not None:
         overshoot = choose(cut, (1 - found.length) * step, overshoot * state.shortened / 2)
     step = choose(moved, found.length * step, 0)
+    misjudged = moved & (found.length < MISJUDGED_LENGTH)
+    # With no pairs to blame, it is the curvature that misleads.
+    stale = (
+        misjudged & ~state.pairs.inverse.any() & (current.n_steps > 0) & (not problem.plan.lanes)
+    )
     pairs = remember(state.pairs, step, point.gradient - state.point.gradient, moved)
     state = state._replace(
         point=point,
-        pairs=forget(pairs, failed | (moved & (found.length < MISJUDGED_LENGTH))),
+        pairs=forget(pairs, failed | misjudged),
         n_iter=state.n_iter + moved,
         gains=choose(moved, xp.concatenate([found.gain[None], state.gains[:-1]]), state.gains),
         shortened=choose(moved, found.length < 1, state.shortened),
@@ -221,7 +226,9 @@ def _advance(problem: Problem, limits: Limits, current: Round, step: Theta, foun
         due=state.due | stuck,
     )
     current = Round(state, current.n_steps + moved, current.gained + found.gain, failed)
-    return current._replace(over=failed | (moved & _worth_measuring(problem, limits, current)))
+    return current._replace(
+        over=failed | stale | (moved & _worth_measuring(problem, limits, current))
+    )
 
 
 def _sharpened(rows: Rows, problem: Problem, state: State) -> State:

@@ -17,9 +17,9 @@ from jax_linclass.solver.gram import PIECE_ENTRIES
 from jax_linclass.solver.plan import Curvature, Plan
 
 # What curvature may cost: so many passes, and a time too short for anyone to notice.
-MATRICES_PASSES, MATRICES_SECONDS = 60, 2e-2
+CURVATURE_PASSES, CURVATURE_SECONDS = 60, 2e-2
 FULL_PASSES_SAVED, FULL_POLISH_SECONDS = 3, 3e-3  # by the whole Hessian, against blocks per class
-SHARED_BASIS_PASSES = 13
+FEW_SHOT_ROWS, FEW_SHOT_SECONDS = 0.5, 5e-3  # of a class, for each column; and the least saving
 MOST_BUSY_COLUMNS = 64
 MOST_GROUPS = 3
 FEWEST_SCREENED = 2000  # columns; with fewer, working sets save nothing
@@ -80,17 +80,24 @@ def _choose_curvature(costs: Costs, n_groups: int, has_l1: bool, polish: bool) -
         per_class = PerClass(n_groups=n_groups).sampled(costs)
         saved = FULL_PASSES_SAVED * one_pass + FULL_POLISH_SECONDS * polish
         best = per_class if best.seconds(costs) > per_class.seconds(costs) + saved else best
-    if best.seconds(costs) <= MATRICES_PASSES * one_pass + MATRICES_SECONDS:
-        return best
+    budget = CURVATURE_PASSES * one_pass + CURVATURE_SECONDS
     if has_l1:  # exact zeros need the columns' own axes
-        return Diagonal()
+        return best if best.seconds(costs) <= budget else Diagonal()
     rotated = Diagonal(costs.order - 1)
-    dense = costs.entries_per_row is None and costs.order <= matrices.MAX_ORDER
-    if dense and rotated.seconds(costs) <= SHARED_BASIS_PASSES * one_pass:
+    rotates = costs.entries_per_row is None and costs.order <= matrices.MAX_ORDER
+    if best.seconds(costs) <= budget:
+        return rotated if rotates and _is_few_shot(costs, best, rotated) else best
+    if rotates and rotated.seconds(costs) <= CURVATURE_PASSES * one_pass:
         return rotated
     # Room for all the columns that are dense, in a few times the memory that x takes.
     room = 2 ** round(np.log2(6 * (costs.entries_per_row or costs.order) + 1))
     return Diagonal(min(room, MOST_BUSY_COLUMNS, costs.order - 1))
+
+
+def _is_few_shot(costs: Costs, per_class: Curvature, shared: Curvature) -> bool:
+    """Whether each class has too few rows for a matrix of its own to pay."""
+    few = costs.in_memory and costs.k > 1 and costs.n < FEW_SHOT_ROWS * costs.k * costs.order
+    return few and 2 * shared.seconds(costs) + FEW_SHOT_SECONDS < per_class.seconds(costs)
 
 
 def _with_proof(plan: Plan, costs: Costs, n_unpenalised: int, traced: bool) -> Plan:

@@ -25,6 +25,8 @@ def plan_for(profile, n, d, n_classes, entries=None, words=1, **options):
         (CPU, (20_000, 16, 26), Full, True),
         (CPU, (60_000, 784, 10), PerClass, True),
         (CPU, (20_000, 1024, 1000), Diagonal, False),
+        (CPU, (5_000, 256, 250), Diagonal, False),
+        (CPU, (50_000, 256, 250), PerClass, True),
         (CPU, (20_000, 74_000, 20, 128), Diagonal, False),
         (GPU, (20_000, 139, 2), Full, False),
         (GPU, (20_000, 100, 10), Full, True),
@@ -35,6 +37,11 @@ def plan_for(profile, n, d, n_classes, entries=None, words=1, **options):
 def test_the_choice_of_curvature(profile, shape, kind, sampled):
     curvature = plan_for(profile, *shape)[0].curvature
     assert (type(curvature), curvature.sample_rows is not None) == (kind, sampled)
+
+
+def test_dense_columns_share_a_basis_where_matrices_cost_too_much():
+    assert plan_for(CPU, 10_000, 1024, 40)[0].curvature == Diagonal(1024)
+    assert plan_for(CPU, 500, 2048, 5)[0].curvature == Diagonal(64)
 
 
 def test_the_proof_takes_every_unpenalised_column_that_it_can():

@@ -19,6 +19,7 @@ from jax_linclass.runtime.compiling import compiled, quiet_blas
 from jax_linclass.runtime.tracing import exact_arithmetic, to_host, widest_float
 from jax_linclass.solver import solve
 from jax_linclass.solver.attempts import Attempt, Ladder
+from jax_linclass.solver.curvature.exact import exact_seconds
 from jax_linclass.solver.plan import Measured, Plan
 from jax_linclass.solver.planning import careful_plan
 from jax_linclass.solver.result import Fit, Status
@@ -155,7 +156,8 @@ def _ladder(task: Task, first: Request, l2: Matrix, l1: Matrix) -> Ladder:
     plan = first.plan if first.guess.dtype == widest else task.request(l2, l1, None, widest).plan
     costs = task.costs(widest)
     careful = careful_plan(plan, costs, task.data.layout.block_rows)
-    passes = careful.curvature.seconds(costs) / costs.one_pass()
+    proof = exact_seconds(costs, careful.exact_columns, costs.n, careful.whiten)
+    passes = (careful.curvature.seconds(costs) + proof) / costs.one_pass()
     patient = partial(Attempt, dtype=widest, patient=True)
     return Ladder(patient(plan), patient(careful), min(task.data.dtype, widest), passes)
 

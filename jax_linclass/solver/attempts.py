@@ -29,10 +29,10 @@ class Ladder(NamedTuple):
     precise: Attempt
     careful: Attempt
     least_dtype: np.dtype  # that holds the data, and so can prove something of it
-    careful_passes: float  # what the careful curvature costs to measure
+    careful_passes: float  # what its curvature and its proof cost, once each
 
     def most_steps(self, attempt: Attempt) -> float:
-        """A plan gives way to better curvature once it has cost as much, and late to a better proof."""
+        """A plan gives way to better curvature once it costs as much, or late to more proof."""
         if not attempt.descends:
             return 0
         if attempt.plan == self.careful.plan:

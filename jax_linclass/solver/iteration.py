@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jax_linclass.core.arrays import namespace
@@ -40,6 +41,7 @@ T = TypeVar("T")
 
 GAINS_KEPT = 4
 FADING, BUMPY = 0.85, 1.2  # each step; and the bumpiness at which curvature lasts only one
+AMPLE_ROWS = 10  # in a sample, for each parameter
 POLISHED = 1e-22  # a decrement that leaves the parameters right to about ten digits
 MISJUDGED_LENGTH = 0.01  # a step cut this short shows that the pairs mislead
 ROUGH_FLOOR, HIGHEST_ROUGH_FLOOR = 1e-6, 1e-3  # of the objective: decrements that TF32 still sees
@@ -277,7 +279,10 @@ def _worth_measuring(problem: Problem, limits: Limits, current: Round) -> Flag:
     wait = choose(gained > CURVATURE_CHANGING_GAIN * objective, soon, late)
     # Rows that are on their way to certainty, or back, change their curvature at every step.
     creeping = state.review.proof.outside & (plan.curvature.sample_rows is None)
-    changing = (creeping | (state.bumpiness > BUMPY)) & plan.curvature.complete & (n_steps >= 1)
+    # A thin sample cuts steps short by its own noise, which only L-BFGS's pairs can correct.
+    thin = (plan.curvature.sample_rows or np.inf) < AMPLE_ROWS * problem.free.size
+    bumpy = (state.bumpiness > BUMPY) & (not thin)
+    changing = (creeping | bumpy) & plan.curvature.complete & (n_steps >= 1)
     if known_true((n_steps < wait) | changing):
         return changing
     # At the rate of the last few steps, the goal may come sooner than a measurement would pay.

@@ -231,7 +231,7 @@ def _layout(batch: Batch, n_classes: int) -> staging.Layout:
     (n, d), stored = batch.x.shape, _entries(batch.x)
     per_row = staging.row_entries(0, k := n_logits(n_classes))
     entries = (n * d if stored is None else stored) + n * per_row
-    return host_layout(n, k, entries, stored is not None, HOST.cache_entries)
+    return host_layout(n, k, entries, HOST.cache_entries, 0 if stored is None else d)
 
 
 def _check_offset(batch: Batch, n_classes: int) -> None:

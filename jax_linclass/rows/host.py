@@ -19,6 +19,7 @@ from jax_linclass.runtime.control import Reduction, in_threads, n_cores, total_o
 T = TypeVar("T")
 
 FEWEST_ROWS_PER_LOGIT, ENOUGH_ROWS = 32, 256  # in a block, or adding up results would cost more
+SPARSE_BLOCK_GRADIENTS = 32
 
 
 class HostSparse(Sparse):
@@ -44,8 +45,14 @@ class HostSparse(Sparse):
 
     def _map(self, change: Callable[[Array, Array], Array]) -> "HostSparse":
         csr = self.csr
-        values = change(csr.data, csr.indices)
-        return HostSparse(sparse.csr_array((values, csr.indices, csr.indptr), csr.shape))
+        return _sharing(change(csr.data, csr.indices), csr.indices, csr.indptr, csr.shape[1])
+
+
+def _sharing(values: Matrix, indices: Matrix, starts: Matrix, n_columns: int) -> HostSparse:
+    """SciPy's constructor would copy arrays that are views of larger ones."""
+    csr = sparse.csr_array((len(starts) - 1, n_columns))
+    csr.data, csr.indices, csr.indptr = values, indices, starts
+    return HostSparse(csr)
 
 
 @jax.tree_util.register_dataclass
@@ -93,12 +100,13 @@ class HostRows:
         return Block(x, *(None if part is None else part[rows] for part in self.whole[1:]))  # type: ignore[arg-type]
 
 
-def host_layout(n: int, k: int, entries: int, is_sparse: bool, block_entries: int) -> Layout:
-    """Equal blocks, as many for each core. A sparse block gains nothing from the cache."""
+def host_layout(n: int, k: int, entries: int, block_entries: int, sparse_columns: int) -> Layout:
+    """Equal blocks, as many for each core. A sparse one must be large beside its gradient."""
     fewest_rows = min(FEWEST_ROWS_PER_LOGIT * k, ENOUGH_ROWS)
     n_blocks = min(-(-entries // block_entries), max(n // fewest_rows, n_cores()))
     if n_blocks > n_cores():
-        n_blocks = min(n, n_cores() * (1 if is_sparse else -(-n_blocks // n_cores())))
+        n_blocks = min(n_blocks, entries // max(SPARSE_BLOCK_GRADIENTS * k * sparse_columns, 1))
+        n_blocks = min(n, n_cores() * max(-(-n_blocks // n_cores()), 1))
     return Layout(n_blocks, -(-n // n_blocks), 1)
 
 
@@ -112,7 +120,8 @@ def host_rows(
         a if a is None else np.asarray(a, dtype) for a in (batch.y, weight, batch.offset)
     ]
     if sparse.issparse(x):
-        x = HostSparse(shifted_csr(x, shift).astype(dtype, copy=False))
+        x = shifted_csr(x, shift)
+        x = _sharing(x.data.astype(dtype, copy=False), x.indices, x.indptr, x.shape[1])
     elif shift.any() or x.dtype != dtype or not (x.flags.c_contiguous or x.flags.f_contiguous):
         if len(x) > block_rows and (once or x.size * dtype.itemsize > LARGEST_COPY):
             return HostRows(Block(x, *rest), _parts(x, block_rows), shift)
@@ -133,8 +142,6 @@ def _parts(x: Matrix, size: int) -> tuple[tuple[slice, Matrix], ...]:
 
 
 def _sparse_rows(csr: Matrix, rows: slice) -> HostSparse:
-    """SciPy's own slicing tests every entry's column, which takes as long as twenty passes."""
     starts = csr.indptr[rows.start : rows.stop + 1]
-    entries, shape = slice(starts[0], starts[-1]), (len(starts) - 1, csr.shape[1])
-    parts = csr.data[entries], csr.indices[entries], starts - starts[0]
-    return HostSparse(sparse.csr_array(parts, shape))
+    entries = slice(starts[0], starts[-1])
+    return _sharing(csr.data[entries], csr.indices[entries], starts - starts[0], csr.shape[1])

@@ -36,10 +36,11 @@ def optimum(
     if suits_row_space(task, l2, l1, warm):
         warm, n_spent = in_row_space(task, l2, warm, weights, report)
         return attempted(task, l2, l1, warm, weights, report, n_spent, warm.row_space is not None)
+    n_steps = max(task.fewest_steps_to_compile(), LONG_FIT)
     if task.screens(l1):
         warm, n_spent = on_working_sets(task, l2, l1, warm, weights, report)
-    elif (n_steps := max(task.fewest_steps_to_compile(), LONG_FIT)) < task.max_iter:
-        # A fit that outlasts its estimate goes on compiled, if that is any quicker.
+    elif data.entries_per_row is None and n_steps < task.max_iter:
+        # A dense fit that outlasts its estimate goes on compiled, if that is any quicker.
         first = attempted(replace(task, max_iter=math.ceil(n_steps)), l2, l1, warm, weights, report)
         if first.fit.status != Status.ITERATION_LIMIT:
             return first

@@ -13,6 +13,7 @@ from jax_linclass.solver.curvature.active import ActiveBlocks
 from jax_linclass.solver.curvature.diagonal import Diagonal
 from jax_linclass.solver.curvature.exact import Exact, exact_seconds
 from jax_linclass.solver.curvature.matrices import Full, PerClass, fewest_rows
+from jax_linclass.solver.curvature.stiff import StiffRows
 from jax_linclass.solver.gram import PIECE_ENTRIES
 from jax_linclass.solver.plan import Curvature, Plan
 
@@ -29,6 +30,7 @@ FEWEST_LANE_STEPS, LANE_PROOF_PARAMETERS = 4, 9
 LANE_WAIT = 2  # times what measuring costs, since a lane measures whether or not it is nearly done
 PROOF_ROW_SHARE = 1 / 32
 CAREFUL_MEASURE_PASSES, CAREFUL_BLOCKS_PASSES = 4, 10  # less than they cost, to measure often
+CAREFUL_PROOF_PASSES, CAREFUL_PROOF_SECONDS = 50, 0.2
 
 
 @lru_cache(256)
@@ -45,6 +47,8 @@ def choose_plan(
     """`n_unpenalised` is None if the penalties are traced."""
     polish = polishes and costs.words == 2 and (traced or costs.n <= SMALL_SIZES[-1])
     curvature = _choose_curvature(costs, _n_groups(n_classes, has_l1), has_l1, polish)
+    if isinstance(curvature, Diagonal) and _on_scipy(costs) and not (has_l1 or n_unpenalised):
+        curvature = StiffRows(curvature.n_rotated)  # type: ignore[assignment]
     passes = max(round(curvature.seconds(costs) / costs.one_pass()), 1)
     searched, most = costs.order, matrices.MAX_ORDER
     if costs.order > most:
@@ -138,19 +142,26 @@ def careful_plan(plan: Plan, costs: Costs, block_rows: int) -> Plan:
         plan = replace(plan, curvature=whole, measure_passes=passes, exact_columns=costs.order)
         return replace(plan, proof_rows=None, whiten=True)
     m = max(min(costs.order, matrices.MAX_ORDER // 4 // costs.k), plan.exact_columns)
+    # The proof makes its columns dense, which on long sparse data could cost thousands of passes.
+    budget = CAREFUL_PROOF_PASSES * costs.one_pass() + CAREFUL_PROOF_SECONDS
+    least = max(plan.exact_columns, 2 * (costs.entries_per_row or costs.order))
+    while m // 2 >= least and exact_seconds(costs, m, costs.n, True) > budget:
+        m //= 2
     plan = replace(plan, exact_columns=m, proof_rows=None, whiten=True)
     per_class = PerClass(n_groups=_n_groups(plan.n_classes, plan.has_l1))
     if costs.k > 1 and per_class.fits(costs, 2 * matrices.MAX_ENTRIES):
         return replace(plan, curvature=per_class, measure_passes=CAREFUL_BLOCKS_PASSES)
     room = min(costs.order - 1, 4 * MOST_BUSY_COLUMNS, 2 * matrices.MAX_ENTRIES // block_rows)
     if isinstance(plan.curvature, Diagonal) and 0 < plan.curvature.n_rotated < room:
-        return replace(plan, curvature=Diagonal(room))
+        return replace(plan, curvature=replace(plan.curvature, n_rotated=room))
     return plan
 
 
 def lanes_plan(plan: Plan, costs: Costs, block_rows: int) -> Plan:
     """Lanes share their passes but not their curvature, so they measure less often. Their proof
     takes few columns on all rows, whose products they can share."""
+    if isinstance(plan.curvature, StiffRows):  # which differ from lane to lane
+        plan = replace(plan, curvature=Diagonal(plan.curvature.n_rotated))
     dense, (curvature, m) = costs.entries_per_row is None, (plan.curvature, plan.exact_columns)
     shared = dense and curvature == Full() and block_rows * costs.order**2 <= PIECE_ENTRIES
     own = round(LANE_WAIT * curvature.seconds(costs) / costs.one_pass())
@@ -165,10 +176,12 @@ def lanes_plan(plan: Plan, costs: Costs, block_rows: int) -> Plan:
     return replace(plan, apart=apart if costs.profile == HOST else ())
 
 
+def _on_scipy(costs: Costs) -> bool:
+    return costs.profile == HOST and costs.in_memory and costs.entries_per_row is not None
+
+
 def _is_wide_lasso(costs: Costs, has_l1: bool) -> bool:
-    """On sparse rows that NumPy holds."""
-    held = costs.profile == HOST and costs.in_memory and costs.entries_per_row is not None
-    return has_l1 and held and costs.order > FEWEST_SCREENED // 4
+    return has_l1 and _on_scipy(costs) and costs.order > FEWEST_SCREENED // 4
 
 
 def _n_groups(n_classes: int, has_l1: bool) -> int:

@@ -68,6 +68,8 @@ class Task:
         if n_steps <= self.fewest_steps_to_compile():
             return False
         host, device = (task.costs(self.data.dtype) for task in (self, self.compiled()))
+        if host.entries_per_row is not None and device.profile.cached:
+            return False  # on a CPU, XLA's sparse products are no quicker than SciPy's
         return n_steps * (host.one_pass() - device.one_pass()) > device.profile.compile_s
 
     def screens(self, l1: Matrix) -> bool:

@@ -16,8 +16,7 @@ from jax_linclass.rows.host import HostRows
 from jax_linclass.runtime.control import in_threads
 from jax_linclass.runtime.linalg import inverse_root, with_unit_diagonal
 from jax_linclass.solver.costs import Costs
-from jax_linclass.solver.curvature.diagonal import Diagonal, Moments
-from jax_linclass.solver.curvature.groups import curvature_along
+from jax_linclass.solver.curvature.diagonal import Diagonal, Moments, row_curvature
 from jax_linclass.solver.problem import Logits, Problem, Scale, Theta, dot
 
 MOST_ACTIVE = 1500  # in a block; the columns that fewest rows use are left to the diagonal
@@ -45,7 +44,7 @@ class ActiveBlocks:
 
 
 def _factor_blocks(rows: HostRows, problem: Problem, logits: Logits, moments: Moments) -> list:
-    h = rows.map(lambda block: curvature_along(logits(block), None) * block.weight)
+    h = rows.map(lambda block: row_curvature(logits, block))
     x = sparse.hstack([rows.whole.x.csr, np.ones((h.shape[1], 1), h.dtype)], format="csr").tocsc()
 
     def factor(c: int) -> tuple[Matrix, Matrix]:

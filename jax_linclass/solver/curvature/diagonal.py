@@ -4,9 +4,11 @@ A diagonal is blind to collinear columns. So the busiest columns, or all, are fi
 basis in which the mean class's Hessian is diagonal.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from jax_linclass.core.arrays import namespace
@@ -18,10 +20,11 @@ from jax_linclass.runtime.linalg import Square, eigenvectors
 from jax_linclass.solver import gram
 from jax_linclass.solver.costs import Costs
 from jax_linclass.solver.curvature.groups import Lines, SummedInverse, curvature_along
-from jax_linclass.solver.problem import Logits, Problem, Scale, Theta, pull_back
+from jax_linclass.solver.problem import Logits, PerRow, Problem, Scale, Theta, dot, pull_back
 from jax_linclass.solver.quadratic import soft_threshold
 
 Columns = Int[Array, " m"]  # ascending
+RowCurvature = Callable[[Block], PerRow]
 
 MOMENTS_PASSES, BUSY_COLUMNS_PASSES, ALL_COLUMNS_PASSES = 6, 10, 3
 LOOSEST = 1e6  # past this, a column counts as having no penalty
@@ -45,18 +48,34 @@ class Diagonal:
         return 4 * self.n_rotated**2 + 2 * block_rows * self.n_rotated
 
     def measure(self, rows: Rows, problem: Problem, logits: Logits) -> "Moments":
+        curvature = Partial(row_curvature, logits)
+        return self.moments(rows, problem, curvature, *self.busy_columns(rows, problem))
+
+    def busy_columns(self, rows: Rows, problem: Problem) -> tuple[Scale, Columns]:
+        """Each scaled column's size where it is not zero, and the columns to rotate."""
+        squares = rows.reduce(_block_squares, problem.scale, grain="block")
+        entry_size = appended(squares / problem.n_rows, 1)
+        if not self.n_rotated:
+            return entry_size, namespace(squares).arange(0)
+        return entry_size, _busiest(problem, entry_size, self.n_rotated)
+
+    def moments(
+        self, rows: Rows, problem: Problem, h: RowCurvature, entry_size: Scale, columns: Columns
+    ) -> "Moments":
         rotation, scale, weight = None, problem.scale, problem.total_weight
-        entry_size = appended(rows.reduce(_block_squares, scale, grain="block") / problem.n_rows, 1)
         if self.n_rotated:
-            columns = _busiest(problem, entry_size, self.n_rotated)
-            mean_gram = rows.reduce(_block_mean_gram, logits, scale, columns, grain="block")
+            mean_gram = rows.reduce(_block_mean_gram, h, scale, columns, grain="block")
             rotation = Rotation(columns, _shared_basis(mean_gram / weight, problem, columns))
-        first, second = rows.reduce(_block_moments, logits, scale, rotation, grain="block")
+        first, second = rows.reduce(_block_moments, h, scale, rotation, grain="block")
         xp, eps = namespace(first), eps_of(first)
         total = first[:, -1:] + eps**2 * weight
         mean = first[:, :-1] / total * problem.plan.bias
         spread = xp.concatenate([xp.maximum(second - total * mean**2, 4 * eps * second), total], 1)
         return Moments(scale, appended(mean, 0), spread / weight, rotation, entry_size)
+
+
+def row_curvature(logits: Logits, block: Block) -> PerRow:
+    return curvature_along(logits(block), None) * block.weight
 
 
 class Rotation(NamedTuple):
@@ -82,7 +101,7 @@ class Moments(NamedTuple):
     entry_size: Scale  # a scaled column's size where it is not zero
 
     def inverse(self, problem: Problem) -> SummedInverse:
-        return SummedInverse(self._scaling(problem), None, problem)
+        return SummedInverse(self.scaling(problem), None, problem)
 
     def trusted(self, problem: Problem, gradient: Theta) -> "Moments":
         """A rare column may have no curvature left."""
@@ -93,7 +112,7 @@ class Moments(NamedTuple):
     def l1_step(
         self, problem: Problem, theta: Theta, slope: Theta, l1: Scale
     ) -> tuple[Theta, Theta]:
-        xp, (unit, mean, _) = namespace(theta), self._scaling(problem)
+        xp, (unit, mean, _) = namespace(theta), self.scaling(problem)
         descent = (mean * slope[:, -1:] - slope) * unit * unit
         target = soft_threshold(theta + descent, l1 * unit * unit)
         step = xp.where(l1 > 0, target - theta, descent)
@@ -101,7 +120,7 @@ class Moments(NamedTuple):
         pull = set_at(mean * zeroed[:, None], (..., -1), zeroed, reuse=True)
         return add_at(step, (..., -1), -(mean * step).sum(axis=1)), pull
 
-    def _scaling(self, problem: Problem) -> "_Scaling":
+    def scaling(self, problem: Problem, levelled: bool = True) -> "Scaling":
         xp, rotation = namespace(self.mean), self.rotation
         unit, root_l2, free = self.scale, xp.sqrt(problem.l2), problem.free
         if rotation is not None:  # the basis takes over the rotated columns' units and freedom
@@ -112,13 +131,13 @@ class Moments(NamedTuple):
             free = set_at(free, (..., columns), free.any(axis=1, keepdims=True))
             rotation = Rotation(columns, basis)
         size = xp.hypot(unit * xp.sqrt(self.spread), root_l2)
-        if rotation is not None and len(rotation.columns) < len(unit) - 1:
+        if levelled and rotation is not None and len(rotation.columns) < len(unit) - 1:
             rest = set_at(free & (root_l2 > 0), (..., rotation.columns), False)
             size = size * _levelling(xp.where(rest, size / root_l2, 0), problem.n_rows)
-        return _Scaling(xp.where(free & (size > 0), 1 / size, 0), self.mean * unit, rotation)
+        return Scaling(xp.where(free & (size > 0), 1 / size, 0), self.mean * unit, rotation)
 
 
-class _Scaling(NamedTuple):
+class Scaling(NamedTuple):
     """Each weight on its own, once its class's bias has followed it, perhaps in another basis."""
 
     unit: Lines  # one over the root of the curvature, and 0 where not free
@@ -128,6 +147,9 @@ class _Scaling(NamedTuple):
     def whiten(self, v: Lines) -> Lines:
         v = v if self.rotation is None else self.rotation.apply(v)
         return (v - self.mean * v[:, -1:]) * self.unit
+
+    def size(self, v: Lines) -> Scalar:
+        return dot(white := self.whiten(v), white)
 
     def solve(self, v: Lines) -> Lines:
         w = self.whiten(v) * self.unit
@@ -160,13 +182,17 @@ def _block_squares(block: Block, scale: Scale) -> Float[Array, " d"]:
     return ((block.weight > 0).astype(scale.dtype)[None] @ (block.x * (1 / scale[:-1])) ** 2)[0]
 
 
-def _block_mean_gram(block: Block, logits: Logits, scale: Scale, columns: Columns) -> Square:
-    h = curvature_along(logits(block), None).mean(axis=0) * block.weight
+def _block_mean_gram(
+    block: Block, curvature: RowCurvature, scale: Scale, columns: Columns
+) -> Square:
+    h = curvature(block).mean(axis=0)
     return gram.gram(gram.design(dense_columns(block.x, columns), appended(scale[columns], 1)), h)
 
 
-def _block_moments(block: Block, logits: Logits, scale: Scale, rotation: Rotation | None) -> tuple:
-    h = curvature_along(logits(block), None) * block.weight
+def _block_moments(
+    block: Block, curvature: RowCurvature, scale: Scale, rotation: Rotation | None
+) -> tuple:
+    h = curvature(block)
 
     def moments(x: Matrix) -> tuple[Theta, Array]:
         return pull_back(h, block._replace(x=x)), h @ x**2

@@ -9,7 +9,7 @@ from jax_linclass.core.arrays import namespace
 from jax_linclass.core.losses import Scalar
 from jax_linclass.rows.block import Block, Rows
 from jax_linclass.runtime.linalg import eigenvectors
-from jax_linclass.solver.problem import Logits, PerRow, Problem, Theta, dot
+from jax_linclass.solver.problem import Logits, PerRow, Problem, Theta
 from jax_linclass.solver.tails import derivatives
 
 Groups = Float[Array, "groups k"]
@@ -17,9 +17,9 @@ Lines = Float[Array, "lines d+1"]  # one per class, then one per group
 
 
 class Parts(Protocol):
-    """R, with R' R the inverse for each line on its own."""
+    """The inverse for each line on its own."""
 
-    def whiten(self, v: Lines) -> Array: ...
+    def size(self, v: Lines) -> Scalar: ...
 
     def solve(self, v: Lines) -> Lines: ...
 
@@ -38,8 +38,7 @@ class SummedInverse(NamedTuple):
         return self.problem.centred(lines)
 
     def size(self, v: Theta) -> Scalar:
-        white = self.parts.whiten(self._lines(v))
-        return dot(white, white)
+        return self.parts.size(self._lines(v))
 
     def _lines(self, v: Theta) -> Lines:
         return v if self.groups is None else namespace(v).concatenate([v, self.groups @ v])

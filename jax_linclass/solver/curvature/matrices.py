@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jax_linclass.core.arrays import namespace
+from jax_linclass.core.losses import Scalar
 from jax_linclass.rows.block import Block, Rows, Stack
 from jax_linclass.runtime.arrays import matvec, vecmat
 from jax_linclass.runtime.control import each, each_in_place, when
@@ -24,7 +25,7 @@ from jax_linclass.solver.curvature.groups import (
     free_lines,
 )
 from jax_linclass.solver.plan import Plan
-from jax_linclass.solver.problem import Logits, Problem, Scale, Theta
+from jax_linclass.solver.problem import Logits, Problem, Scale, Theta, dot
 from jax_linclass.solver.quadratic import Line, quadratic_lasso
 
 MAX_ORDER = 4096
@@ -223,6 +224,9 @@ class _Roots(NamedTuple):
 
     def whiten(self, v: Lines) -> Array:
         return matvec(self.roots, v.reshape(len(self.roots), -1))
+
+    def size(self, v: Lines) -> Scalar:
+        return dot(white := self.whiten(v), white)
 
     def solve(self, v: Lines) -> Lines:
         return vecmat(self.whiten(v), self.roots).reshape(v.shape)

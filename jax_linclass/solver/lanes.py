@@ -25,6 +25,7 @@ from jax_linclass.solver.planning import lanes_plan
 from jax_linclass.solver.result import Fit, Status
 from jax_linclass.solver.solve import Request, Solution, solve, solve_whole, starting_curvature
 from jax_linclass.solver.task import Task
+from jax_linclass.solver.working_sets import restricted, used_columns, with_zeros
 
 T = TypeVar("T")
 Progress = Callable[[int, int], None]  # fits done, fits in all
@@ -49,6 +50,9 @@ def fit_lanes(
     Fits that are `alike` start from the optimum on the whole data. All start with one curvature.
     """
     data, (l2, l1) = task.data, task.penalties(l2, l1)
+    if (columns := used_columns(task, l2, l1)) is not None:
+        fits = fit_lanes(*restricted(task, columns, l2, l1), items, lines_of, progress, alike)
+        return with_zeros(fits, columns, data.n_features, l2, l1)
 
     def alone(one: Matrix, warm: WarmStart) -> Outcome:
         return optimum(task, l2, l1, warm, item(lines_of(one[None]), 0))

@@ -1,4 +1,4 @@
-"""`optimum`: the attempts at a task, with three short cuts for rows that NumPy works on."""
+"""`optimum`: the attempts at a task, with short cuts for rows that NumPy works on."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from jax_linclass.core.model import Params
 from jax_linclass.inputs.batch import Matrix, Numbers
 from jax_linclass.runtime.arrays import FLOAT32, FLOAT64
 from jax_linclass.runtime.meshes import spans_processes
@@ -13,7 +14,7 @@ from jax_linclass.solver.attempting import COLD, Outcome, WarmStart, attempted
 from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status
 from jax_linclass.solver.row_space import in_row_space, suits_row_space
 from jax_linclass.solver.task import COLD_STEPS, Task
-from jax_linclass.solver.working_sets import on_working_sets
+from jax_linclass.solver.working_sets import on_working_sets, restricted, used_columns, with_zeros
 
 Report = Callable[[Fit], None]
 
@@ -33,6 +34,8 @@ def optimum(
     data, (l2, l1), n_spent = task.data, task.penalties(l2, l1), 0
     if not data.at_once:
         return _finished(task, attempted(task, l2, l1, warm, weights, report), weights, report)
+    if (columns := used_columns(task, l2, l1)) is not None:
+        return _on_columns(task, columns, l2, l1, warm, weights, report)
     if suits_row_space(task, l2, l1, warm):
         warm, n_spent = in_row_space(task, l2, warm, weights, report)
         return attempted(task, l2, l1, warm, weights, report, n_spent, warm.row_space is not None)
@@ -51,6 +54,26 @@ def optimum(
             fit, _, direction = _finished(task.compiled(), outcome, weights, report)
             return Outcome(fit, warm._replace(params=fit.params), direction)
     return attempted(task, l2, l1, warm, weights, report, n_spent)
+
+
+def _on_columns(
+    task: Task,
+    columns: Matrix,
+    l2: Matrix,
+    l1: Matrix,
+    warm: WarmStart,
+    weights: Matrix,
+    report: Report | None,
+) -> Outcome:
+    """The other columns are empty, so the proof on these is a proof on all."""
+    d, start = task.data.n_features, None
+    if warm.params is not None:
+        task.request(l2, l1, warm.params, FLOAT32)  # which checks the start
+        start = Params(np.asarray(warm.params.w)[columns], warm.params.b)  # type: ignore[arg-type]
+    watch = report and (lambda step: report(with_zeros(step, columns, d, l2, l1)))
+    fit = optimum(*restricted(task, columns, l2, l1), WarmStart(start), weights, watch).fit
+    fit = with_zeros(fit, columns, d, l2, l1)
+    return Outcome(fit, warm.staged(task.data, task.widest)._replace(params=fit.params))
 
 
 def _finished(task: Task, outcome: Outcome, weights: Matrix, report: Report | None) -> Outcome:

@@ -10,12 +10,42 @@ from jax_linclass.core.model import Params
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.solver.attempting import WarmStart, attempted
 from jax_linclass.solver.examine import examine
+from jax_linclass.solver.planning import FEWEST_SCREENED
 from jax_linclass.solver.result import Fit, Status
 from jax_linclass.solver.task import Task
 
 FIRST_WORKING_SET, FIRST_WORKING_STEPS = 500, 8
 SETTLED_SHARE = 0.02  # of the columns in use; with no more wanting in, the set is solved to the end
 NEARLY_ACTIVE = 0.8  # of the L1 penalty, in a column's gradient
+MOST_USED_SHARE = 0.7  # of the columns; with more, dropping the rest saves nothing
+
+
+def used_columns(task: Task, l2: Matrix, l1: Matrix) -> Matrix:
+    """If a penalty holds many empty columns at zero, as hashing leaves them, then the others."""
+    data = task.data
+    held = data.at_once and data.entries_per_row is not None and not data.streamed
+    if not held or data.n_features < FEWEST_SCREENED:
+        return None
+    x, used = next(data.chunks()).x, np.zeros(data.n_features, bool)
+    used[x.indices] = True
+    worth = 0 < used.mean() < MOST_USED_SHARE and np.all(l2 + l1 > 0)
+    # The search for a bad value must count all columns.
+    return np.flatnonzero(used) if worth and np.isfinite(x.data).all() else None
+
+
+def restricted(task: Task, columns: Matrix, l2: Matrix, l1: Matrix) -> tuple[Task, Matrix, Matrix]:
+    """The task and its penalties in some columns."""
+    l2, l1 = (np.broadcast_to(penalty, task.data.n_features)[columns] for penalty in (l2, l1))
+    return replace(task, data=task.data.restricted(columns)), l2, l1
+
+
+def with_zeros(fit: Fit, columns: Matrix, n_features: int, l2: Matrix, l1: Matrix) -> Fit:
+    """A fit of some columns as one of them all. Leading axes are kept."""
+    *leading, _, k = fit.params.w.shape
+    w = np.zeros((*leading, n_features, k), fit.params.w.dtype)
+    w[..., columns, :] = fit.params.w
+    l2, l1 = (np.full((*leading, *penalty.shape), penalty) for penalty in (l2, l1))
+    return fit._replace(params=Params(w, fit.params.b), l2=l2, l1=l1)  # type: ignore[arg-type]
 
 
 @np.errstate(all="ignore")
@@ -28,9 +58,7 @@ def on_working_sets(
     warm = warm.staged(data, task.widest)
 
     def widened(fit: Fit) -> Fit:
-        w = np.zeros((data.n_features, len(fit.params.b)), fit.params.w.dtype)
-        w[columns] = fit.params.w
-        return fit._replace(params=Params(w, fit.params.b), l2=l2, l1=l1)  # type: ignore[arg-type]
+        return with_zeros(fit, columns, data.n_features, l2, l1)
 
     while n_spent < task.max_iter:
         _, problem, (theta, _, gradient) = examine(task, l2, l1, warm, weights)

@@ -107,6 +107,25 @@ def test_working_sets_end_at_the_optimum_of_all_columns(n_classes):
     assert steps == sorted(steps) and steps[-1] == result.n_iter
 
 
+@pytest.mark.parametrize("l1", [0, 0.01])
+def test_empty_columns_cost_no_steps_and_get_no_weight(l1):
+    places, steps = np.array([3, 70, 900, 4000, 4999]), []
+    x = sparse.csr_array(X) @ sparse.csr_array(np.arange(5000) == places[:, None]).astype(float)
+    start = lc.Params(np.ones((5000, 3)), np.zeros(3))
+    found = lc.fit(x, Y, 0.1, l1, init=start, progress=lambda step, *_: steps.append(step))
+    oracle.assert_close((found.params.w[places], found.params.b), lc.fit(X, Y, 0.1, l1).params)
+    assert not np.delete(found.params.w, places, axis=0).any() and found.l2.shape == ()
+    assert steps[-1] == found.n_iter < 15
+    losses = [lc.cross_validate(KEY, a, Y, [1, 0.1], l1=l1).log_loss for a in (x, X)]
+    np.testing.assert_allclose(*losses, rtol=1e-5)
+    wide, narrow = (lc.bootstrap(KEY, a, Y, 3, 0.1, l1) for a in (x, X))
+    np.testing.assert_allclose(wide.params.w[:, places], narrow.params.w, atol=1e-3)
+    assert wide.l2.shape == narrow.l2.shape
+    x.data[1] = np.nan
+    with pytest.raises(ValueError, match=f"column {x.indices[1]}"):
+        lc.fit(x, Y, 0.1, l1)
+
+
 def test_heavy_tails_and_rare_classes_take_few_steps():
     rng = np.random.default_rng(0)
     y = np.repeat(np.arange(5), [6000, 1500, 400, 20, 5])

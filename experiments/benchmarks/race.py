@@ -16,12 +16,22 @@ CAP_SECONDS = 120
 L1_CAP_SECONDS = 60  # those peers start again for each tolerance, which takes several times this
 
 
-def lasso(load: Callable, c: float, binary: bool = False) -> Callable[[Path], Workload]:
-    """L1 in place of L2. `binary` sets the first half of the classes against the second."""
+def lasso(load: Callable) -> Callable[[Path], Workload]:
+    """L1 in place of L2, with the same C."""
+
+    def loaded(folder: Path) -> Workload:
+        x, y, l2, _ = load(folder)
+        return Workload(x, y, l1=l2)
+
+    return loaded
+
+
+def halves(load: Callable, c: float) -> Callable[[Path], Workload]:
+    """The first half of the classes against the second."""
 
     def loaded(folder: Path) -> Workload:
         x, y, *_ = load(folder)
-        return Workload(x, (y > y.max() / 2).astype(int) if binary else y, l1=1 / (c * len(y)))
+        return workloads.with_c(x, y > y.max() / 2, c)
 
     return loaded
 
@@ -38,9 +48,13 @@ TABLES = [
 PROBLEMS = {
     **workloads.REAL,
     **{"table-{}x{}x{}".format(*t): lambda _, t=t: workloads.table(*t) for t in TABLES},
-    "adult-l1": lasso(workloads.adult, 1),
-    "news-binary-l1": lasso(workloads.news, 10, binary=True),
-    "news-l1": lasso(workloads.news, 10),
+    "fashion-binary": halves(workloads.fashion, 1),
+    "news-binary": halves(workloads.news, 1),
+    "counts-binary": halves(workloads.counts, 1),
+    "independent": lambda _: workloads.independent(20000, 2000),
+    "adult-l1": lasso(workloads.adult),
+    "news-binary-l1": lasso(halves(workloads.news, 10)),
+    "news-l1": lasso(workloads.news),
 }
 
 

@@ -75,9 +75,21 @@ def flights(folder: Path) -> Workload:
     return with_c(_dummies(table[known]), table["arr_delay"] > 15, 1)
 
 
+def counts(folder: Path) -> Workload:
+    return with_c(*load_svmlight_file(folder / "libsvm/news20.svm.gz"), 1)
+
+
 def news(folder: Path) -> Workload:
-    counts, topics = load_svmlight_file(folder / "libsvm/news20.svm.gz")
-    return with_c(TfidfTransformer(sublinear_tf=True).fit_transform(counts).tocsr(), topics, 10)
+    x, topics, *_ = counts(folder)
+    return with_c(TfidfTransformer(sublinear_tf=True).fit_transform(x).tocsr(), topics, 10)
+
+
+def independent(rows: int, columns: int) -> Workload:
+    """Made-up columns that are alike and unrelated, so that curvature has nothing to correct."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, columns))
+    z = x @ rng.normal(size=columns) / np.sqrt(columns)
+    return with_c(x, z + rng.logistic(size=rows) > 0, 1)
 
 
 def table(rows: int, columns: int, classes: int, seed: int = 0) -> Workload:

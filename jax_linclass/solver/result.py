@@ -50,7 +50,7 @@ class Fit(NamedTuple):
 
     Attributes:
         params: `w` (d, k) and `b` (k,); NaN if there is no optimum or the input is invalid.
-        objective: (), the mean loss plus the penalties.
+        objective: (), the mean loss plus the penalties, to about 1e-7 if the fit was in float32.
         gap: (), a proved bound on how far the objective at `params` lies above its least value,
             or infinity if there is none. CONVERGED means that it is within `tol` of the objective.
         status: (), a `Status` as an integer.

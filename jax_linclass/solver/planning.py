@@ -79,7 +79,7 @@ def _choose_curvature(costs: Costs, n_groups: int, has_l1: bool, polish: bool) -
     one_pass = costs.one_pass()
     if _is_wide_lasso(costs, has_l1):  # whose matrices would be solved anew at every step
         return Diagonal()
-    best: Curvature = Full().sampled(costs)
+    best: Curvature = Full().sampled(costs, ample=costs.k == 1)
     if costs.k > 1:
         per_class = PerClass(n_groups=n_groups).sampled(costs)
         saved = FULL_PASSES_SAVED * one_pass + FULL_POLISH_SECONDS * polish
@@ -162,6 +162,8 @@ def lanes_plan(plan: Plan, costs: Costs, block_rows: int) -> Plan:
     takes few columns on all rows, whose products they can share."""
     if isinstance(plan.curvature, StiffRows):  # which differ from lane to lane
         plan = replace(plan, curvature=Diagonal(plan.curvature.n_rotated))
+    if isinstance(plan.curvature, Full) and plan.curvature.sample_rows:
+        plan = replace(plan, curvature=Full().sampled(costs._replace(lanes=1)))
     dense, (curvature, m) = costs.entries_per_row is None, (plan.curvature, plan.exact_columns)
     shared = dense and curvature == Full() and block_rows * costs.order**2 <= PIECE_ENTRIES
     own = round(LANE_WAIT * curvature.seconds(costs) / costs.one_pass())

@@ -31,7 +31,7 @@ from jax_linclass.solver.quadratic import Line, quadratic_lasso
 MAX_ORDER = 4096
 MAX_ENTRIES = 2**25  # over all the classes' blocks
 SAMPLE_PASSES = 0.7  # what a sample's products may cost, if it is then large enough
-THIN_SAMPLE_PASSES = 3  # and if it is not
+AMPLE_PASSES = 3  # and for a lone two-class fit, whose few steps a thin sample would double
 MOST_OVERSAMPLING = 30
 GATHER_VALUES = 50  # for a row of a sample
 DRAW_VALUES = 1.7  # for each row that it is drawn from
@@ -67,12 +67,12 @@ class _Kind:
             time += costs.values(count * (GATHER_VALUES * rows + DRAW_VALUES * costs.n))
         return time + costs.gathers(EXPANDING_GATHERS * count)
 
-    def sampled(self, costs: Costs) -> Self:
+    def sampled(self, costs: Costs, ample: bool = False) -> Self:
         """From a sample, if that is clearly quicker. All rows also compile sooner."""
         _, order, n_grams = self.sizes(costs)
         least = fewest_rows(order)
         per_pass = costs.one_pass() / costs.gram_row(n_grams)
-        wanted = max(SAMPLE_PASSES * per_pass, min(THIN_SAMPLE_PASSES * per_pass, 3 * least))
+        wanted = max(SAMPLE_PASSES * per_pass, ample * min(AMPLE_PASSES * per_pass, 3 * least))
         rows = round_up(int(min(max(wanted, least), MOST_OVERSAMPLING * least)))
         sampled, small = replace(self, sample_rows=rows), costs.n <= SMALL_SIZES[-1]
         worth = 1.1 * sampled.seconds(costs) + 8 * costs.profile.launch_s * small

@@ -212,9 +212,8 @@ def _advance(problem: Problem, limits: Limits, current: Round, step: Theta, foun
     step = choose(moved, found.length * step, 0)
     misjudged = moved & (found.length < MISJUDGED_LENGTH)
     # With no pairs to blame, it is the curvature that misleads.
-    stale = (
-        misjudged & ~state.pairs.inverse.any() & (current.n_steps > 0) & (not problem.plan.lanes)
-    )
+    stale = misjudged & ~state.pairs.inverse.any() & (current.n_steps > 0)
+    stale = stale & (not problem.plan.lanes)
     pairs = remember(state.pairs, step, point.gradient - state.point.gradient, moved)
     state = state._replace(
         point=point,
@@ -228,9 +227,8 @@ def _advance(problem: Problem, limits: Limits, current: Round, step: Theta, foun
         due=state.due | stuck,
     )
     current = Round(state, current.n_steps + moved, current.gained + found.gain, failed)
-    return current._replace(
-        over=failed | stale | (moved & _worth_measuring(problem, limits, current))
-    )
+    over = failed | stale | (moved & _worth_measuring(problem, limits, current))
+    return current._replace(over=over)
 
 
 def _sharpened(rows: Rows, problem: Problem, state: State) -> State:

@@ -47,7 +47,7 @@ def choose_plan(
     """`n_unpenalised` is None if the penalties are traced."""
     polish = polishes and costs.words == 2 and (traced or costs.n <= SMALL_SIZES[-1])
     curvature = _choose_curvature(costs, _n_groups(n_classes, has_l1), has_l1, polish)
-    if isinstance(curvature, Diagonal) and _on_scipy(costs) and not (has_l1 or n_unpenalised):
+    if isinstance(curvature, Diagonal) and on_scipy(costs) and not (has_l1 or n_unpenalised):
         curvature = StiffRows(curvature.n_rotated)  # type: ignore[assignment]
     passes = max(round(curvature.seconds(costs) / costs.one_pass()), 1)
     searched, most = costs.order, matrices.MAX_ORDER
@@ -162,7 +162,7 @@ def lanes_plan(plan: Plan, costs: Costs, block_rows: int) -> Plan:
     takes few columns on all rows, whose products they can share."""
     if isinstance(plan.curvature, StiffRows):  # which differ from lane to lane
         plan = replace(plan, curvature=Diagonal(plan.curvature.n_rotated))
-    if isinstance(plan.curvature, Full) and plan.curvature.sample_rows:
+    if isinstance(plan.curvature, Full) and plan.curvature.sample_rows:  # but not an ample one
         plan = replace(plan, curvature=Full().sampled(costs._replace(lanes=1)))
     dense, (curvature, m) = costs.entries_per_row is None, (plan.curvature, plan.exact_columns)
     shared = dense and curvature == Full() and block_rows * costs.order**2 <= PIECE_ENTRIES
@@ -178,12 +178,12 @@ def lanes_plan(plan: Plan, costs: Costs, block_rows: int) -> Plan:
     return replace(plan, apart=apart if costs.profile == HOST else ())
 
 
-def _on_scipy(costs: Costs) -> bool:
+def on_scipy(costs: Costs) -> bool:
     return costs.profile == HOST and costs.in_memory and costs.entries_per_row is not None
 
 
 def _is_wide_lasso(costs: Costs, has_l1: bool) -> bool:
-    return has_l1 and _on_scipy(costs) and costs.order > FEWEST_SCREENED // 4
+    return has_l1 and on_scipy(costs) and costs.order > FEWEST_SCREENED // 4
 
 
 def _n_groups(n_classes: int, has_l1: bool) -> int:

@@ -10,7 +10,7 @@ from jax_linclass.core.model import Params
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.solver.attempting import WarmStart, attempted
 from jax_linclass.solver.examine import examine
-from jax_linclass.solver.planning import FEWEST_SCREENED
+from jax_linclass.solver.planning import FEWEST_SCREENED, on_scipy
 from jax_linclass.solver.result import Fit, Status
 from jax_linclass.solver.task import Task
 
@@ -23,12 +23,13 @@ MOST_USED_SHARE = 0.7  # of the columns; with more, dropping the rest saves noth
 def used_columns(task: Task, l2: Matrix, l1: Matrix) -> Matrix:
     """If a penalty holds many empty columns at zero, as hashing leaves them, then the others."""
     data = task.data
-    held = data.at_once and data.entries_per_row is not None and not data.streamed
-    if not held or data.n_features < FEWEST_SCREENED:
+    if data.n_features < FEWEST_SCREENED or not on_scipy(task.costs(data.dtype)):
+        return None
+    if not np.all(l2 + l1 > 0):
         return None
     x, used = next(data.chunks()).x, np.zeros(data.n_features, bool)
     used[x.indices] = True
-    worth = 0 < used.mean() < MOST_USED_SHARE and np.all(l2 + l1 > 0)
+    worth = 0 < used.mean() < MOST_USED_SHARE
     # The search for a bad value must count all columns.
     return np.flatnonzero(used) if worth and np.isfinite(x.data).all() else None
 
@@ -71,11 +72,11 @@ def on_working_sets(
         columns = np.union1d(wanted[used[wanted] | (pull[wanted] > NEARLY_ACTIVE)], wanted[:1])
         settled = n_entering <= SETTLED_SHARE * used.sum()
         most = task.max_iter if settled else min(n_spent + n_steps, task.max_iter)
-        part = replace(task, data=data.restricted(columns), max_iter=most, polishes=False)
+        part = restricted(replace(task, max_iter=most, polishes=False), columns, l2, l1)
         w, b = task.coordinates.params(theta, problem.present[:, 0])
         start = WarmStart(Params(w[columns], b))
         watch = report and (lambda step: report(widened(step)._replace(gap=np.inf)))  # type: ignore[arg-type]
-        fit = attempted(part, l2[columns], l1[columns], start, weights, watch, n_spent).fit
+        fit = attempted(*part, start, weights, watch, n_spent).fit
         if fit.status > Status.STALLED or (solved and fit.n_iter == n_spent):
             break
         solved, n_spent = int(fit.status) == Status.CONVERGED, int(fit.n_iter)

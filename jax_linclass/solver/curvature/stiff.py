@@ -42,18 +42,25 @@ class StiffRows(Diagonal):
         stiffness = h * rows.map(lambda block: (block.x**2).times_transposed(looseness[None]))
         most = min(ROWS_PER_ROOT_ENTRY * math.sqrt(x.nnz), math.sqrt(MAX_ENTRIES / len(h)))
         parts = []
-        for line, size in zip(h, stiffness) if stiffness.max() > STIFF else ():
-            places = np.flatnonzero(size > 1)
-            places = places[np.argsort(-size[places], kind="stable")[: int(most)]]
-            left = line[places] / np.minimum(size[places], STIFFEST)
-            factors = np.sqrt((line[places] - left) / problem.total_weight, dtype=float)
-            part = sparse.hstack([x[places], np.ones((len(places), 1))], format="csr")
-            parts.append(sparse.diags_array(factors) @ part)
-            line[places] = left
+        if stiffness.max() > STIFF:
+            parts = [
+                _taken_out(x, own, size, int(most), problem) for own, size in zip(h, stiffness)
+            ]
         # Blocks carry what is left of the curvature in their offset.
         rest = replace(rows, whole=rows.whole._replace(offset=h.T))
         moments = self.moments(rest, problem, lambda b: b.offset.T, entry_size, columns)  # type: ignore[union-attr]
         return _Measured(jax.tree.map(_widened, moments), parts) if parts else moments
+
+
+def _taken_out(x: Matrix, h: Matrix, stiffness: Matrix, most: int, problem: Problem) -> Matrix:
+    """U for one class's stiffest rows. Their curvature leaves `h`, down to a stiffness of 1."""
+    places = np.flatnonzero(stiffness > 1)
+    places = places[np.argsort(-stiffness[places], kind="stable")[:most]]
+    left = h[places] / np.minimum(stiffness[places], STIFFEST)
+    factors = np.sqrt((h[places] - left) / problem.total_weight, dtype=float)
+    h[places] = left
+    part = sparse.hstack([x[places], np.ones((len(places), 1))], format="csr")
+    return sparse.diags_array(factors) @ part
 
 
 def _widened(values: Matrix) -> Matrix:

@@ -1,13 +1,14 @@
 """Made-up data, and answers for it from NumPy and SciPy alone."""
 
 import contextlib
-from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
 from scipy.special import log_softmax
 
-from jax_linclass.solver import task
+from jax_linclass.solver import precision, solve
+from jax_linclass.solver.preconditioners import offers
 
 
 def draw(n_classes=2, seed=0, n=200, d=4):
@@ -111,11 +112,24 @@ def compilations():
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
-def replan(monkeypatch, **changes):
-    """Overrule the solver's first plan. A change may be a function of the plan."""
+def offer_only(monkeypatch, name, n_rows=None):
+    """Let the solver buy just one kind of preconditioner for some hundreds of steps."""
+    builders = {
+        "diagonal": lambda costs: partial(offers.diagonal_of, 2, costs.n),
+        "shared basis": lambda costs: partial(offers.diagonal_of, costs.m, n_rows or costs.n),
+        "blocks": lambda costs: partial(offers.blocks_of, n_rows or costs.n),
+        "whole": lambda costs: partial(offers.whole_hessian, n_rows or costs.n, False),
+    }
 
-    def changed(*args, choose=task.choose_plan, **keywords):
-        plan = choose(*args, **keywords)
-        return replace(plan, **{k: v(plan) if callable(v) else v for k, v in changes.items()})
+    def only(costs, careful=False):
+        if careful:
+            return offers.offers(costs, True)
+        late = offers.Offer(1000, partial(offers.whole_hessian, costs.n, False))
+        return [offers.Offer(4, builders[name](costs)), late]
 
-    monkeypatch.setattr(task, "choose_plan", changed)
+    monkeypatch.setattr(solve, "offers", only)
+    monkeypatch.setattr(solve, "CHEAP_HESSIAN_SECONDS", 0)
+
+
+def start_in_float32(monkeypatch):
+    monkeypatch.setattr(precision, "repays_a_copy_in_float32", lambda *_: True)

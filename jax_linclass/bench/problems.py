@@ -55,7 +55,9 @@ def drawn(shape: Shape) -> Problem:
         y[rows] = np.argmax(
             2 * losses.class_logits(z) + rng.gumbel(size=(n_classes, z.shape[1])), axis=0
         )
-        gradient += ((losses.probability(z) - losses.targets(y[rows], z)) @ x[rows]).T / n  # type: ignore
+        gradient += (
+            losses.residual(losses.probabilities(z), losses.targets(y[rows], z)) @ x[rows]
+        ).T / n
     return Problem(x, y, n_classes, Params(w, 0 * w[0]), gradient)
 
 

@@ -96,7 +96,7 @@ def time_fit(
     """The error is the proved bound on the objective's relative excess."""
     timing = time_calls(lambda: fit(x, y, l2, n_classes=int(y.max()) + 1, jit=True), seconds)
     task, result = open_task(Batch(x, y), int(y.max()) + 1, Options(jit=True)), timing.result
-    timing = timing._replace(peak_bytes=solver_bytes(task, l2))
+    timing = timing._replace(peak_bytes=solver_bytes(task))
     error = result.gap / result.objective
     return Measurement(name, timing, int(result.n_iter) + 1, float(error), devices=devices)
 

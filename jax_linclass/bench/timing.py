@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_linclass.solver.footprint import program_bytes
+from jax_linclass.runtime.compiling import program_bytes
 
 LONG_S = 3.0  # a call that takes longer is not repeated for a median
 # For each name, the type of the arrays and the precision of their products.

@@ -222,5 +222,5 @@ def _plot(
         with progress_bar("Path", transient=True) as bar, _advising():
             fits = path(
                 x, y, sample_weight=weight, n_classes=len(model.classes), progress=bar.count, **grid
-            )  # type: ignore
+            )
         output.save_plot(plots.path(fits, model.terms, model.l1 or model.l2), paths["path"])

@@ -1,13 +1,18 @@
-"""Four functions of logits, for JAX's arrays and for NumPy's. Classes run along the first axis."""
+"""Functions of logits, for JAX's arrays and for NumPy's. Classes run along the first axis."""
 
 from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
-HOST_TYPES = (np.ndarray, np.generic, float, int, np.lib.mixins.NDArrayOperatorsMixin)
+if TYPE_CHECKING:
+    Array = Any  # the two libraries' stubs share no type, and their union would reject most uses
+else:
+    Array = jax.Array | np.ndarray
+
+HOST_TYPES = (np.ndarray, np.generic, float, int)
 
 
 def namespace(values: object) -> ModuleType:
@@ -15,11 +20,14 @@ def namespace(values: object) -> ModuleType:
     return np if isinstance(values, HOST_TYPES) else jnp
 
 
-def sigmoid(z: Array) -> Array:
+def sigmoids(z: Array) -> Array:
+    """sigmoid(-z) above sigmoid(z). They add up to 1, and the smaller keeps all its digits."""
     if (xp := namespace(z)) is jnp:
-        return jax.nn.sigmoid(z)
-    with np.errstate(over="ignore"):
-        return 1 / (1 + xp.exp(-z))
+        return xp.concatenate([jax.nn.sigmoid(-z), jax.nn.sigmoid(z)])
+    odds = xp.exp(z)  # which may overflow, to no harm
+    both = xp.concatenate([odds, 1 / odds])
+    both += 1
+    return xp.reciprocal(both, out=both)
 
 
 def softplus(z: Array) -> Array:
@@ -29,7 +37,8 @@ def softplus(z: Array) -> Array:
 
 
 def softmax(z: Array) -> Array:
-    odds = namespace(z).exp(_below_top(z))
+    xp, z = namespace(z), _below_top(z)
+    odds = xp.exp(z) if xp is jnp else xp.exp(z, out=z)
     odds /= odds.sum(axis=0)
     return odds
 

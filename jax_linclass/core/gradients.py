@@ -10,7 +10,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
-from jax_linclass.core.losses import LOSSES, Scalar, curvature_times, probability, targets
+from jax_linclass.core.losses import (
+    LOSSES,
+    Scalar,
+    curvature_times,
+    probabilities,
+    residual,
+    targets,
+)
 from jax_linclass.core.model import Params, logits
 
 
@@ -54,8 +61,8 @@ def grad(
     Params(w=array([[-1.5]]), b=array([-0.5]))
     """
     z = logits(params, x).T
-    p, y = probability(z), targets(y, z)
-    slopes = p - y  # of each row's loss in its logits, (k, n)
+    p, y = probabilities(z), targets(y, z)
+    slopes = residual(p, y)  # p - y: the slope of each row's loss in its logits, (k, n)
     if kind == "squared_error":
         slopes = 2 * curvature_times(p, slopes)
     slopes *= sample_weight / x.shape[0]

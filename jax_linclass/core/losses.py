@@ -5,9 +5,9 @@ run along the first axis, so each formula also takes many rows side by side, as 
 Descent, the solver, prediction and the standard errors all take their formulas from here.
 """
 
-from jaxtyping import Array, Float, Int, Shaped
+from jaxtyping import Float, Int, Shaped
 
-from jax_linclass.core.arrays import log_softmax, namespace, sigmoid, softmax, softplus
+from jax_linclass.core.arrays import Array, log_softmax, namespace, sigmoids, softmax, softplus
 
 PerLogit = Float[Array, "k *n"]
 PerClass = Float[Array, "K *n"]
@@ -44,9 +44,9 @@ def decision(z: PerLogit) -> Int[Array, "*n"]:
     return (z[0] >= 0).astype(int) if len(z) == 1 else z.argmax(axis=0)
 
 
-def probability(z: PerLogit) -> PerLogit:
-    """p = sigmoid(z), of class 1, or p = softmax(z)."""
-    return sigmoid(z) if len(z) == 1 else softmax(z)
+def probabilities(z: PerLogit) -> PerClass:
+    """p = softmax(z). In logistic regression, that is sigmoid(-z) and sigmoid(z)."""
+    return sigmoids(z) if len(z) == 1 else softmax(z)
 
 
 def cross_entropy(z: PerLogit, t: PerLogit) -> Float[Array, "*n"]:
@@ -56,24 +56,38 @@ def cross_entropy(z: PerLogit, t: PerLogit) -> Float[Array, "*n"]:
     return -(t * log_softmax(z)).sum(axis=0)
 
 
-def residual(p: PerLogit, t: PerLogit) -> PerLogit:
-    """The derivative of the cross-entropy in z."""
-    return p - t
+def cross_entropy_given(p: PerClass, z: PerLogit, t: PerLogit) -> Float[Array, "*n"]:
+    """The same, from p at hand. The largest p never rounds to 0, and log p follows from it."""
+    xp = namespace(z)
+    if len(z) == 1:
+        return xp.maximum(z[0], 0) - t[0] * z[0] - xp.log(xp.maximum(p[0], p[1]))
+    return xp.einsum("c...,c...->...", t, z.max(axis=0) - z) - xp.log(p.max(axis=0))
 
 
-def curvature(p: PerLogit) -> PerLogit:
-    """The diagonal of its second derivative."""
-    return p * (1 - p)
+def residual(p: PerClass, t: PerLogit) -> PerLogit:
+    """p - t, the derivative of the cross-entropy in z.
+
+    Where the model is sure and right, p rounds to 1 and a plain p - t rounds to 0. So that entry
+    is taken from the other classes, whose probabilities are small and keep their digits.
+    """
+    if len(t) == 1:
+        return (1 - t) * p[1:] - t * p[:1]
+    difference = p - t
+    difference -= t * difference.sum(axis=0)  # the sum would be 0 but for rounding
+    return difference
 
 
-def curvature_times(p: PerLogit, v: PerLogit) -> PerLogit:
-    """(diag(p) - p p') v, the whole second derivative times v. It is also dp/dz times v."""
-    return curvature(p) * v if len(p) == 1 else p * (v - (p * v).sum(axis=0))
+def curvature_times(p: PerClass, v: PerLogit) -> PerLogit:
+    """(diag(p) - p p') v, the second derivative times v. It is also dp/dz times v."""
+    if len(v) == 1:
+        return p[:1] * p[1:] * v
+    product = p * (v - (p * v).sum(axis=0))
+    return product - p * product.sum(axis=0)  # as in `residual`
 
 
 def squared_error(z: PerLogit, t: PerLogit) -> Float[Array, "*n"]:
     """sum((p - t)^2), which is not convex in z."""
-    return (residual(probability(z), t) ** 2).sum(axis=0)
+    return (residual(probabilities(z), t) ** 2).sum(axis=0)
 
 
 LOSSES = {"cross_entropy": cross_entropy, "squared_error": squared_error}

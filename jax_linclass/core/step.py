@@ -31,7 +31,7 @@ class Metrics(NamedTuple):
 
 def init_state(params: Params, optimizer: optax.GradientTransformation) -> TrainState:
     """The state before the first step."""
-    return TrainState(params, optimizer.init(params), jnp.zeros((), jnp.int32))  # type: ignore
+    return TrainState(params, optimizer.init(params), jnp.zeros((), jnp.int32))
 
 
 def train_step(

@@ -19,8 +19,9 @@ from jax_linclass.core.arrays import log_softmax, softmax
 from jax_linclass.core.model import Params, logits
 from jax_linclass.inputs import checks, frames
 from jax_linclass.inputs.batch import Batch, Features, Matrix
-from jax_linclass.solver.optimum import Outcome, WarmStart, optimum, proved
+from jax_linclass.solver.optimum import Outcome, optimum, proved
 from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError
+from jax_linclass.solver.solve import Start
 from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, Task, open_task
 
 FLOATS = [np.float64, np.float32]
@@ -94,9 +95,7 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         z: Matrix = np.atleast_2d(self.decision_function(X).T)
         return losses.class_logits(z)
 
-    def _open(
-        self, X: Features, y: Matrix, sample_weight: Matrix, l1_ratios: Matrix, n_fits: int = 1
-    ) -> Training:
+    def _open(self, X: Features, y: Matrix, sample_weight: Matrix, n_fits: int = 1) -> Training:
         check_scalar(self.tol, "tol", Real, min_val=0)
         check_scalar(self.max_iter, "max_iter", (int, np.integer), min_val=0)
         if self.penalty not in ("deprecated", "elasticnet", *L1_RATIOS):
@@ -139,7 +138,7 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         tol = float(np.clip(self.tol * 1e-3, 1e-12, DEFAULT_TOL))
         max_iter = self.max_iter if self.max_iter < 100 else max(self.max_iter, DEFAULT_MAX_ITER)
         batch, options = Batch(x, codes, weight), Options(self.fit_intercept, tol, max_iter)
-        task = open_task(batch, len(self.classes_), options, None, l1_ratios, n_fits, resident=True)
+        task = open_task(batch, len(self.classes_), options, None, n_fits, resident=True)
         return Training(x, task, sample_weight, weight)
 
     def _solve(
@@ -147,7 +146,7 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         training: Training,
         c: float,
         l1_ratio: float,
-        warm: WarmStart,
+        warm: Start,
         weights: np.ndarray | None = None,
         report: Callable[[Fit], None] | None = None,
     ) -> Outcome:

@@ -15,7 +15,7 @@ from jax_linclass.functions.scores import ABSENT_BIAS, is_absent
 from jax_linclass.inputs.batch import Features, Matrix, Numbers
 from jax_linclass.output.progress import progress_bar
 from jax_linclass.runtime.explicit import on_any_mesh
-from jax_linclass.solver.optimum import WarmStart
+from jax_linclass.solver.solve import Start
 
 USUAL_FOLDS = 5
 
@@ -92,15 +92,15 @@ class LogisticRegressionCV(LinearClassifier):
         )
         if not (len(self.Cs_) and len(ratios)):
             raise ValueError("Cs and l1_ratios must not be empty.")
-        training = self._open(X, y, sample_weight, ratios, len(self.Cs_) * USUAL_FOLDS)
+        training = self._open(X, y, sample_weight, len(self.Cs_) * USUAL_FOLDS)
         context = self._init_callback_context(max_subtasks=None)
         context.call_on_fit_task_begin(estimator=self, X=X, y=y)
-        scores, coefs, n_iter, warm = self._search(training, ratios, groups, context)
+        scores, coefs, n_iter = self._search(training, ratios, groups, context)
 
         ranks = np.nan_to_num(scores)  # a fold that has no score, such as AUC, has no say
         if self.refit:
             ratio, c = np.unravel_index(ranks.sum(axis=0).argmax(), scores.shape[1:])
-            start = warm._replace(params=self._unpack(_average(coefs[:, ratio, c])))
+            start = Start(self._unpack(_average(coefs[:, ratio, c])))
             self._result = self._solve(training, self.Cs_[c], ratios[ratio], start).fit
             self._keep(self._result.params)
         else:
@@ -134,8 +134,7 @@ class LogisticRegressionCV(LinearClassifier):
     def _search(
         self, training: Training, ratios: np.ndarray, groups: Matrix, context: CallbackContext
     ) -> tuple:
-        """Scores, coefficients and iteration counts, each led by (folds, l1_ratios, Cs),
-        and the last warm start."""
+        """Scores, coefficients and iteration counts, each led by (folds, l1_ratios, Cs)."""
         x, task, sample_weight, weight = training
         codes = next(task.data.chunks()).y
         labels = self.classes_[codes]
@@ -144,12 +143,11 @@ class LogisticRegressionCV(LinearClassifier):
         scores, n_iter, coefs = np.empty(shape), np.empty(shape, np.int32), {}
         scorer, candidate = get_scorer(given(self.scoring) or "accuracy"), LogisticRegression()
         candidate.classes_, candidate.n_features_in_ = self.classes_, self.n_features_in_
-        warm = WarmStart(keeps_curvature=True)
         with progress_bar("Cross-validating", shown=bool(self.verbose)) as bar:
             for fold, ratio in np.ndindex(shape[:2]):
                 train, test = (np.arange(len(labels))[rows] for rows in folds[fold])
                 weights = np.bincount(train, minlength=len(labels)) * weight
-                warm = warm._replace(params=None)
+                warm = Start()
                 test, scored = _held_out(test, codes, sample_weight, scorer)
                 trained = np.unique(codes[weights > 0])
                 for c in np.argsort(self.Cs_):
@@ -167,7 +165,7 @@ class LogisticRegressionCV(LinearClassifier):
                     bar.count(len(coefs), scores.size)
                     subtask.call_on_fit_task_end(estimator=self)
         stacked = np.array([coefs[place] for place in np.ndindex(shape)])
-        return scores, stacked.reshape(*shape, *stacked.shape[1:]), n_iter, warm
+        return scores, stacked.reshape(*shape, *stacked.shape[1:]), n_iter
 
     def _certain_of(self, code: int) -> Params:
         """The limit of a fit to rows that all have one class."""

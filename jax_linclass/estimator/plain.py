@@ -12,8 +12,8 @@ from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Features, Numbers
 from jax_linclass.output.progress import progress_bar
 from jax_linclass.runtime.explicit import on_any_mesh
-from jax_linclass.solver.optimum import WarmStart
 from jax_linclass.solver.result import Fit
+from jax_linclass.solver.solve import Start
 
 
 class LogisticRegression(LinearClassifier):
@@ -68,7 +68,7 @@ class LogisticRegression(LinearClassifier):
     def fit(self, X: Features, y: Numbers, sample_weight: Numbers | None = None) -> Self:
         """Fit X (n, d) to labels y (n,) of any type."""
         l1_ratio = L1_RATIOS.get(self.penalty, self.l1_ratio or 0.0)
-        training, init = self._open(X, y, sample_weight, l1_ratio), None
+        training, init = self._open(X, y, sample_weight), None
         shape = n_logits(len(self.classes_)), self.n_features_in_
         if self.warm_start and hasattr(self, "coef_") and self.coef_.shape == shape:
             init = Params(checks.as_numbers("coef_", self.coef_).T, self.intercept_)
@@ -93,7 +93,7 @@ class LogisticRegression(LinearClassifier):
         with progress_bar("Fitting", shown=bool(self.verbose)) as bar:
             watch = report if self.verbose or hasattr(self, "_skl_callbacks") else None
             try:
-                result = self._solve(training, c, l1_ratio, WarmStart(init), report=watch).fit
+                result = self._solve(training, c, l1_ratio, Start(init), report=watch).fit
             except _Stopped as stopped:
                 result = stopped.args[0]
         self.n_iter_ = np.array([max(result.n_iter, min(self.max_iter, 1))], np.int32)

@@ -12,7 +12,7 @@ from jax_linclass.core.model import Params
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.rows.staging import FEWEST_SLAB_ROWS, row_entries
 from jax_linclass.runtime.arrays import materialised, times_transposed
-from jax_linclass.runtime.control import combine
+from jax_linclass.runtime.trees import combine
 
 T = TypeVar("T")
 

@@ -12,7 +12,6 @@ from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers, Source, 
 from jax_linclass.inputs.hints import public
 from jax_linclass.rows.block import Block
 from jax_linclass.solver import gram
-from jax_linclass.solver.problem import block_logits
 from jax_linclass.solver.result import Fit
 
 
@@ -60,18 +59,16 @@ def influence(
         for start in range(0, len(chunk.y), size):
             block = info.dense_block(take(chunk, slice(start, start + size)))
             with np.errstate(all="ignore"):
-                parts.append(_of_rows(block, info.theta, info.problem.scale, info.inverse, drift))
+                parts.append(_of_rows(block, info.theta, info.inverse, drift))
     return Influence(*np.concatenate(parts, axis=1))
 
 
-def _of_rows(
-    block: Block, theta: Matrix, scale: Matrix, inverse: Matrix, drift: Matrix
-) -> np.ndarray:
+def _of_rows(block: Block, theta: Matrix, inverse: Matrix, drift: Matrix) -> np.ndarray:
     k, order = theta.shape
-    z, design = block_logits(theta, block), gram.design(block.x, scale)
+    z, design = block.logits(theta), block.design.dense().T
     t = losses.targets(block.y, z)
-    r = losses.residual(losses.probability(z), t)
-    h = gram.row_hessians(z, block.weight)[gram.pairs_of(k)[2]]
+    r = losses.residual(p := losses.probabilities(z), t)
+    h = gram.row_hessians(p) * block.weight
     # How a row's logits answer a pull on them.
     halfway = (design @ inverse.reshape(-1, order).T).reshape(-1, k, order, k)
     response = (halfway * design[:, None, :, None]).sum(axis=2)

@@ -10,14 +10,21 @@ from jax_linclass.inputs.batch import Batch, Matrix
 from jax_linclass.inputs.checks import as_params
 from jax_linclass.rows.block import Block, Rows
 from jax_linclass.rows.dataset import Dataset
+from jax_linclass.rows.design import Explicit, Implicit
 from jax_linclass.runtime.arrays import FLOAT64
-from jax_linclass.solver import gram
-from jax_linclass.solver.attempting import WarmStart
 from jax_linclass.solver.coordinates import Coordinates
-from jax_linclass.solver.examine import examine
-from jax_linclass.solver.problem import Problem, Scale, Theta, block_logits
+from jax_linclass.solver.hessian import EVERYTHING, block_hessian
+from jax_linclass.solver.objective import (
+    Problem,
+    admissible,
+    evaluate,
+    pose,
+    probabilities_at,
+)
+from jax_linclass.solver.precision import Precision
 from jax_linclass.solver.result import ColumnsError, Fit, Status
 from jax_linclass.solver.task import Options, open_task
+from jax_linclass.solver.totals import add_up
 
 MAX_PARAMETERS = 8192
 MAX_INFLATION = 1e11  # of a variance by the other columns; beyond it rounding decides
@@ -34,13 +41,13 @@ class UnidentifiedError(ColumnsError):
 
 
 class Information(NamedTuple):
-    """Sums over rows, not means, in the solver's shifted columns divided by `problem.scale`."""
+    """Sums over rows, not means, in the solver's shifted and scaled columns."""
 
     data: Dataset
     coordinates: Coordinates
     rows: Rows
     problem: Problem
-    theta: Matrix  # (k, d + 1), not scaled
+    theta: Matrix  # (k, d + 1)
     inverse: np.ndarray  # (k (d + 1), k (d + 1)), of the penalised Hessian
     penalty_slope: Matrix  # (k, d + 1), for each unit of weight
     log_likelihood: float
@@ -51,7 +58,8 @@ class Information(NamedTuple):
         x, *rest = batch
         dense = np.asarray(x.toarray() if sparse.issparse(x) else x, float) - self.data.shift
         y, weight, offset = (part if part is None else np.asarray(part, float) for part in rest)
-        return Block(dense, y, np.ones(len(dense)) if weight is None else weight, offset)  # type: ignore[arg-type]
+        design = Explicit(Implicit(dense, 1 / self.coordinates.scale).dense())
+        return Block(design, y, np.ones(len(dense)) if weight is None else weight, offset)
 
 
 def as_fitted(result: Matrix, batch: Batch) -> tuple[Fit, Batch]:
@@ -70,7 +78,6 @@ def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
     task = open_task(batch, max(k, 2), Options(bool(result.bias), mesh=mesh), result)
     if task.data.traced:
         raise ValueError("Standard errors and influence work only outside jit, vmap and grad.")
-    task = task if task.widest == FLOAT64 else task.on_host()
     if result.status != Status.CONVERGED:
         raise ValueError(f"This fit is not at an optimum. {Status(int(result.status)).message}")
     params = as_params(result.params, task.data.n_features)
@@ -79,18 +86,20 @@ def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
             f"The model has {params.w.size + k:,} parameters, and the exact Hessian is limited to "
             f"{MAX_PARAMETERS:,}. Use bootstrap, or differentiate through fit."
         )
-    warm = WarmStart(params).staged(task.data, FLOAT64)
-    rows, problem, (theta, objective, gradient) = examine(
-        task, *task.penalties(result.l2, result.l1), warm
-    )
-    with np.errstate(all="ignore"):
-        hessian = rows.reduce(_block_hessian, theta, problem.scale, grain="block")
+    l2, l1 = task.penalties(result.l2, result.l1)
+    with task.working():
+        rows = task.rows(Precision(FLOAT64))
+        problem = pose(add_up(task.data), task.coordinates, l2, l1, task.bias, FLOAT64)
+        theta = admissible(problem, task.coordinates.theta(task.checked(params)))
+        _, objective, gradient, _ = point = evaluate(rows, problem, theta)
+        at = probabilities_at(point)
+        hessian = rows.reduce(block_hessian, at, EVERYTHING, None, copies=True)
 
-    total, scale, l2, l1 = problem.total_weight, problem.scale, problem.l2, problem.l1
-    free = problem.active(theta)
-    ridge = np.tile(total * l2 / scale / scale, k)
-    inverse = _invert(hessian, ridge, free, l1 == 0, task.data.names)
-    slope = ((gradient + l1 * np.sign(theta)) / scale).ravel()
+    total, l2, l1 = problem.total_weight, problem.l2, problem.l1
+    inverse = _invert(
+        hessian, np.tile(total * l2, k), problem.active(theta), l1 == 0, task.data.names
+    )
+    slope = (gradient + l1 * np.sign(theta)).ravel()
     remaining = total * slope @ inverse @ slope / 2
     if not max(abs(objective - result.objective), remaining) <= 1e-4 * objective + 2 * result.gap:
         raise ValueError(
@@ -99,13 +108,13 @@ def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
         )
     penalty = np.sum(l2 * theta * theta / 2 + l1 * np.abs(theta))
     return Information(
-        task.data,
+        task.data_in(FLOAT64),
         task.coordinates,
         rows,
         problem,
         theta,
         inverse,
-        penalty_slope=(l2 * theta + l1 * np.sign(theta)) / scale,
+        penalty_slope=l2 * theta + l1 * np.sign(theta),
         log_likelihood=float(total * (penalty - objective)),
         degrees_of_freedom=float(np.vdot(inverse, hessian)),
     )
@@ -135,8 +144,3 @@ def _invert(
     inverse = np.zeros_like(hessian)
     inverse[np.ix_(kept, kept)] = inverted * unit * unit[:, None]
     return inverse
-
-
-def _block_hessian(block: Block, theta: Theta, scale: Scale) -> Matrix:
-    h = gram.row_hessians(block_logits(theta, block), block.weight)
-    return gram.over_rows(gram.kronecker_gram, block.x, scale, h)

@@ -2,8 +2,9 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 
-from jax_linclass.core.arrays import sigmoid, softmax
+from jax_linclass.core.arrays import softmax
 from jax_linclass.core.losses import class_logits
 from jax_linclass.core.model import Params
 from jax_linclass.functions import checked, wald
@@ -67,4 +68,4 @@ def _of_rows(design: np.ndarray, z: Matrix, covariance: np.ndarray, level: float
             "column of x has a large offset, as Unix times do, subtract it and fit again."
         )
     ends = wald.interval(log_odds, np.sqrt(variance), level)
-    return [sigmoid(end.T) for end in ends]  # type: ignore[arg-type]
+    return [expit(end.T) for end in ends]

@@ -8,30 +8,34 @@ from jax_linclass.inputs.batch import Matrix, Numbers, take
 from jax_linclass.rows.block import Block
 from jax_linclass.rows.weights import Reading
 from jax_linclass.runtime import meshes
+from jax_linclass.runtime.threads import own_threads
 from jax_linclass.solver import gram
-from jax_linclass.solver.problem import PerRow, Scale, Theta, block_logits, pull_back
+from jax_linclass.solver.objective import Theta
 
 PIECE_ENTRIES = 2**22
 
 
 def row_spread(info: Information, reading: Reading) -> np.ndarray:
-    power, scale = np.float64(2 if reading.row_is_one_draw else 1), info.problem.scale
-    products, sums, total = info.rows.reduce(_block_scores, info.theta, scale, power, grain="block")
+    power = np.float64(2 if reading.row_is_one_draw else 1)
+    with own_threads(), np.errstate(all="ignore"):
+        products, sums, total = info.rows.reduce(_block_scores, info.theta, power, copies=True)
     pull = info.penalty_slope.ravel()  # minus the mean gradient
-    cross = np.outer((sums / scale).ravel(), pull)
+    cross = np.outer(sums.ravel(), pull)
     return products + cross + cross.T + total * np.outer(pull, pull)
 
 
-def _residuals(block: Block, theta: Theta) -> PerRow:
-    z = block_logits(theta, block)
-    return losses.residual(losses.probability(z), losses.targets(block.y, z))
+def _residuals(block: Block, theta: Theta) -> losses.PerLogit:
+    z = block.logits(theta)
+    return losses.residual(losses.probabilities(z), losses.targets(block.y, z))
 
 
-def _block_scores(block: Block, theta: Theta, scale: Scale, power: Matrix) -> tuple:
+def _block_scores(block: Block, theta: Theta, power: Matrix) -> tuple:
+    def product(a: gram.Transposed, weight: Matrix, r: losses.PerLogit) -> Matrix:
+        return gram.gram((a * r[:, None]).reshape(theta.size, -1), weight)
+
     r, weight = _residuals(block, theta), block.weight**power
-    one, other, _ = gram.pairs_of(len(r))
-    products = gram.over_rows(gram.kronecker_gram, block.x, scale, r[one] * r[other] * weight)
-    return products, pull_back(r * weight, block), weight.sum()
+    products = gram.in_pieces(product, block.design, weight, theta.size, r)
+    return products, block.design.pull_back(r * weight), weight.sum()
 
 
 def cluster_spread(info: Information, reading: Reading, groups: Numbers) -> np.ndarray:
@@ -50,7 +54,7 @@ def cluster_spread(info: Information, reading: Reading, groups: Numbers) -> np.n
     for start in range(0, len(rows), step):
         here, following = rows[start : start + step], rows[start + step : start + step + 1]
         block = info.dense_block(take(batch, here))
-        design = gram.design(block.x, info.problem.scale)
+        design = block.design.dense().T
         scores = _residuals(block, info.theta).T[..., None] * design[:, None]
         scores = (scores + info.penalty_slope).reshape(-1, size) * block.weight[:, None]
         sums = np.add.reduceat(scores, np.flatnonzero(np.diff(member[here], prepend=-1)))

@@ -131,7 +131,7 @@ def covariance_from(
 
     def to_user(matrix: np.ndarray) -> np.ndarray:
         """The linear map from the solver's parameters to those reported, on each column."""
-        mapped = matrix.reshape(k, order, -1) / info.problem.scale[:, None]
+        mapped = matrix.reshape(k, order, -1) / np.append(info.coordinates.scale, 1)[:, None]
         mapped[:, -1] -= info.coordinates.shift @ mapped[:, :-1]
         if k > 1:
             mapped -= mapped[present if reference is None else [reference]].mean(axis=0)

@@ -142,6 +142,6 @@ def _objectives(
 
     def height(place: np.ndarray) -> float:
         here, weights = (part[0] + place[0] * part[1] + place[1] * part[2] for part in (z, w))
-        return losses.cross_entropy(here, t) @ weight + np.sum(l2 * weights.T**2) / 2  # type: ignore
+        return losses.cross_entropy(here, t) @ weight + np.sum(l2 * weights.T**2) / 2
 
     return np.apply_along_axis(height, -1, grid)

@@ -19,11 +19,12 @@ from jax_linclass.research.grids import make_grid, n_points, strongest_first
 from jax_linclass.research.path import walk
 from jax_linclass.rows.block import Block
 from jax_linclass.runtime import meshes
-from jax_linclass.solver.lanes import Progress
-from jax_linclass.solver.optimum import WarmStart, optimum, proved
-from jax_linclass.solver.problem import Theta, block_logits
+from jax_linclass.solver.many import Progress
+from jax_linclass.solver.objective import Theta
+from jax_linclass.solver.optimum import optimum, proved
 from jax_linclass.solver.result import Fit
-from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, Task, open_task
+from jax_linclass.solver.solve import Start
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, Options, Task, open_task
 
 SCORES = ("log_loss", "accuracy", "auc")
 
@@ -67,7 +68,7 @@ def cross_validate(
     n_classes: int | None = None,
     progress: Progress | None = None,
     bias: bool = True,
-    tol: float = DEFAULT_TOL,
+    tol: float | None = None,
     max_iter: int = DEFAULT_MAX_ITER,
     mesh: Mesh | None = None,
     jit: bool | None = None,
@@ -93,25 +94,25 @@ def cross_validate(
         raise ValueError(f"scoring must be one of {SCORES}, not {scoring!r}.")
     batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
     n_fits = n_points(l2, l1) * (folds if isinstance(folds, int) else 5)
-    task = open_task(batch, n_classes, options, (key, l2), l1, n_fits, resident=True)
+    task = open_task(batch, n_classes, options, (key, l2, l1), n_fits, resident=True)
     if task.data.traced:
         raise ValueError("cross_validate works only outside jit and vmap. There, use fit_many.")
     if scoring == "auc" and meshes.spans_processes(task.data.mesh):
         raise ValueError("AUC ranks all held-out rows, so it works only within one process.")
-    (grid, start), weight = make_grid(task, l2, l1), task.data.row_weights()
+    grid, weight = make_grid(task, l2, l1), task.data.row_weights()
     splits = make_folds(key, folds, np.asarray(next(task.data.chunks()).y), weight, groups)
     scores, optima = np.empty((3, len(splits), len(grid.l2))), {}
     for number, fold in enumerate(splits):
         train, test = (np.bincount(rows, minlength=len(weight)) * weight for rows in fold)
-        for done, (point, fit, warm) in enumerate(walk(task, grid, start, train), 1):
-            scores[:2, number, point] = _score(task, warm, test)
+        for done, (point, fit) in enumerate(walk(task, grid, train), 1):
+            scores[:2, number, point] = _score(task, fit.params, test)
             scores[2, number, point] = _auc(task, fit.params, test) if scoring == "auc" else np.nan
-            optima[point], start = fit.params, warm
+            optima[point] = fit.params
             if progress is not None:
                 progress(number * len(grid.l2) + done, scores[0].size)
     merits = scores[SCORES.index(scoring)] * (-1 if scoring == "log_loss" else 1)
     best = _chosen(merits, strongest_first(grid), one_standard_error)
-    refit = optimum(task, grid.l2[best], grid.l1[best], start._replace(params=optima[best]))
+    refit = optimum(task, grid.l2[best], grid.l1[best], Start(optima[best]))
     areas = scores[2] if scoring == "auc" else None
     return CrossValidation(*grid, scores[0], scores[1], best, proved(task, refit), scoring, areas)
 
@@ -131,19 +132,20 @@ def _auc(task: Task, params: Params, weights: np.ndarray) -> float:
     x, y, _, offset = take(next(task.data.chunks()), rows := np.flatnonzero(weights))
     z: Matrix = np.asarray(logits(params, x, offset), float).T
     # The logarithm ranks as the probability does, and is not rounded to a tie.
-    ranked, shares = z if len(z) == 1 else log_softmax(z), losses.targets(np.asarray(y), z)  # type: ignore[arg-type]
+    ranked, shares = z if len(z) == 1 else log_softmax(z), losses.targets(np.asarray(y), z)
     return defined_mean(np.array([auc(*line, weights[rows]) for line in zip(ranked, shares)]))
 
 
-def _score(task: Task, warm: WarmStart, weights: np.ndarray) -> np.ndarray:
-    theta = task.coordinates.theta(warm.params, ABSENT_BIAS).astype(warm.dtype)
-    rows = task.data.driven(task.data.reweighted(warm.rows, weights))
-    sums = np.asarray(rows.reduce(_block_scores, theta), np.float64)
+def _score(task: Task, params: Params, weights: np.ndarray) -> np.ndarray:
+    with task.working():
+        rows = task.rows(task.own_precision, weights)
+        theta = task.coordinates.theta(params, ABSENT_BIAS).astype(task.own_precision.dtype)
+        sums = np.asarray(rows.reduce(_block_scores, theta), np.float64)
     return sums[:2] / sums[2]
 
 
 def _block_scores(block: Block, theta: Theta) -> Float[Array, "3"]:
-    xp, z = namespace(theta), block_logits(theta, block)
+    xp, z = namespace(theta), block.logits(theta)
     t = losses.targets(block.y, z)
     hit = xp.take_along_axis(losses.class_shares(t), losses.decision(z)[None], axis=0)[0]
     return xp.stack([held_out_losses(z, t), hit, xp.ones_like(hit)]) @ block.weight

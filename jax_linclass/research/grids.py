@@ -6,14 +6,16 @@ import numpy as np
 from jaxtyping import Array
 
 from jax_linclass.core.arrays import namespace
+from jax_linclass.functions.scores import ABSENT_BIAS
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.rows.block import Block
 from jax_linclass.rows.dataset import Dataset
 from jax_linclass.runtime.tracing import has_tracer
-from jax_linclass.solver.examine import examine
-from jax_linclass.solver.optimum import WarmStart, optimum
+from jax_linclass.solver.objective import base_rates, evaluate, pose
+from jax_linclass.solver.optimum import optimum
 from jax_linclass.solver.task import Task
+from jax_linclass.solver.totals import add_up
 
 N_POINTS = 20
 HUGE_PENALTY = 1e30
@@ -40,14 +42,14 @@ def n_points(l2: Matrix, l1: Matrix) -> int:
     )
 
 
-def make_grid(task: Task, l2: Matrix, l1: Matrix) -> tuple[Grid, WarmStart]:
+def make_grid(task: Task, l2: Matrix, l1: Matrix) -> Grid:
     """A number stands at every point. "auto" is a grid from no effect down to little penalty."""
-    penalties, warm = {"l2": "auto" if l2 is None and l1 is None else l2, "l1": l1}, WarmStart()
+    penalties = {"l2": "auto" if l2 is None and l1 is None else l2, "l1": l1}
     for name, value in penalties.items():
         if isinstance(value, str):
             if value != "auto" or task.data.traced:
                 raise ValueError(f'{name} must be a grid or, outside jit and vmap, "auto".')
-            value, warm = _automatic(task, name, warm)
+            value = _automatic(task, name)
         value = checks.as_numbers(name, 0.0 if value is None else value)
         value = value if has_tracer(value) else np.asarray(value, np.float64)
         penalties[name] = value.reshape(1) if value.ndim == 0 else value
@@ -57,19 +59,22 @@ def make_grid(task: Task, l2: Matrix, l1: Matrix) -> tuple[Grid, WarmStart]:
     grid = Grid(*(value.repeat(max(lengths) // len(value), axis=0) for value in penalties.values()))
     for point in zip(*grid):
         task.penalties(*point)
-    return grid, warm
+    return grid
 
 
-def _automatic(task: Task, name: str, warm: WarmStart) -> tuple[np.ndarray, WarmStart]:
-    data, one = task.data, np.ones(())
-    if name == "l1" and next(data.chunks()).offset is not None:
-        warm = optimum(task, 0.0, HUGE_PENALTY, warm).warm  # its bias is not the base rate
-    warm = warm.staged(data, task.precision(one, one))
-    rows, problem, (_, _, gradient) = examine(task, one, one, warm)
-    scale = problem.scale[:-1]
-    first, second = rows.reduce(_block_moments, scale, grain="block") / problem.total_weight
-    variance = np.maximum(second - first**2, 0) * np.float64(scale) ** 2
-    return _spanning(name, variance, np.float64(abs(gradient[:, :-1]).max(axis=0)), data), warm
+def _automatic(task: Task, name: str) -> np.ndarray:
+    precision = task.own_precision
+    with task.working():
+        rows = task.rows(precision)
+        totals, scale = add_up(task.data), task.coordinates.scale
+        problem = pose(totals, task.coordinates, 0.0, None, task.bias, precision.dtype)
+        theta = base_rates(problem, totals)
+        if name == "l1" and totals.offset is not None:  # the best bias is then not the base rate
+            empty = optimum(task, 0.0, HUGE_PENALTY).fit.params
+            theta = task.coordinates.theta(empty, ABSENT_BIAS).astype(precision.dtype)
+        slopes = abs(evaluate(rows, problem, theta).gradient[:, :-1]).max(axis=0) * scale
+        first, second = rows.reduce(_block_moments, copies=True)[:, :-1] / problem.total_weight
+        return _spanning(name, np.maximum(second - first**2, 0) * scale**2, slopes, task.data)
 
 
 def _spanning(name: str, variance: Matrix, slopes: Matrix, data: Dataset) -> np.ndarray:
@@ -87,6 +92,6 @@ def _spanning(name: str, variance: Matrix, slopes: Matrix, data: Dataset) -> np.
     return np.geomspace(high, high * ratio, N_POINTS)
 
 
-def _block_moments(block: Block, scale: Array) -> Array:
-    x, weight = block.x * (1 / scale), block.weight[None]
-    return namespace(scale).concatenate([weight @ x, weight @ x**2])
+def _block_moments(block: Block) -> Array:
+    designs, weight = (block.design, block.design.squared()), block.weight[None]
+    return namespace(weight).concatenate([design.pull_back(weight) for design in designs])

@@ -8,9 +8,9 @@ from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers
 from jax_linclass.inputs.hints import public
 from jax_linclass.rows.block import Labelled
-from jax_linclass.solver.lanes import Progress, fit_lanes
+from jax_linclass.solver.many import Progress, fit_each
 from jax_linclass.solver.result import Fit
-from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, open_task
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, Options, open_task
 
 
 @public
@@ -23,7 +23,7 @@ def fit_multilabel(
     *,
     progress: Progress | None = None,
     bias: bool = True,
-    tol: float = DEFAULT_TOL,
+    tol: float | None = None,
     max_iter: int = DEFAULT_MAX_ITER,
     mesh: Mesh | None = None,
     jit: bool | None = None,
@@ -44,7 +44,7 @@ def fit_multilabel(
     # The rows are staged with labels that say nothing, and each lane brings its own.
     batch = Batch(x, np.full(n, 0.5), sample_weight)
     options = Options(bias, tol, max_iter, mesh, jit)
-    task = open_task(batch, 2, options, (labels, l2), l1, labels.shape[1], True, exact=True)
+    task = open_task(batch, 2, options, (labels, l2, l1), labels.shape[1], resident=True)
     weight = task.data.row_weights()
     if len(weight) != n:
         raise ValueError("Across processes, each must pass its own rows of x and y.")
@@ -55,4 +55,4 @@ def fit_multilabel(
         known, xp = some == some, namespace(some)
         return Labelled(known * weight, xp.where(known, some, 0))
 
-    return fit_lanes(task, l2, l1, np.arange(labels.shape[1]), labelled, progress, alike=False)
+    return fit_each(task, l2, l1, np.arange(labels.shape[1]), labelled, progress, alike=False)

@@ -7,11 +7,11 @@ from jax.sharding import Mesh
 from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers, Source
 from jax_linclass.inputs.hints import public
 from jax_linclass.research.grids import Grid, make_grid, n_points, strongest_first
-from jax_linclass.runtime.control import stacked
-from jax_linclass.solver.lanes import Progress
-from jax_linclass.solver.optimum import WarmStart, optimum, proved
+from jax_linclass.runtime.trees import stacked
+from jax_linclass.solver.many import Progress
+from jax_linclass.solver.optimum import COLD, optimum, proved
 from jax_linclass.solver.result import Fit
-from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, Task, open_task
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, Options, Task, open_task
 
 
 @public
@@ -26,14 +26,14 @@ def path(
     *,
     progress: Progress | None = None,
     bias: bool = True,
-    tol: float = DEFAULT_TOL,
+    tol: float | None = None,
     max_iter: int = DEFAULT_MAX_ITER,
     mesh: Mesh | None = None,
     jit: bool | None = None,
 ) -> Fit:
     """A `Fit` whose fields have a leading axis, in the order of the grid.
 
-    Each fit starts from its neighbour's optimum and curvature.
+    Each fit starts from its neighbour's optimum and preconditioner.
 
     Args:
         l2, l1: each a grid (points,) or (points, d), a number, or "auto" for a grid that suits the
@@ -47,21 +47,19 @@ def path(
     array([0.  , 0.5 , 0.86])
     """
     batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
-    task = open_task(batch, n_classes, options, l2, l1, n_points(l2, l1))
-    (grid, warm), fits = make_grid(task, l2, l1), {}
-    for point, fit, _ in walk(task, grid, warm):
+    task = open_task(batch, n_classes, options, (l2, l1), n_points(l2, l1))
+    grid, fits = make_grid(task, l2, l1), {}
+    for point, fit in walk(task, grid):
         fits[point] = fit
         if progress is not None:
             progress(len(fits), len(grid.l2))
     return stacked([fits[point] for point in sorted(fits)])
 
 
-def walk(
-    task: Task, grid: Grid, warm: WarmStart, weights: Matrix = None
-) -> Iterator[tuple[int, Fit, WarmStart]]:
-    """Each point's place, fit and warm start, from the strongest penalty to the weakest."""
-    warm = warm._replace(params=None, keeps_curvature=True)
+def walk(task: Task, grid: Grid, weights: Matrix = None) -> Iterator[tuple[int, Fit]]:
+    """Each point's place and fit, from the strongest penalty to the weakest."""
+    warm = COLD
     for point in strongest_first(grid).tolist():
         outcome = optimum(task, grid.l2[point], grid.l1[point], warm, weights)
         warm = outcome.warm
-        yield point, proved(task, outcome), warm
+        yield point, proved(task, outcome)

@@ -15,12 +15,12 @@ from jax_linclass.rows.block import Labelled
 from jax_linclass.rows.weights import read_weights
 from jax_linclass.runtime import meshes
 from jax_linclass.runtime.compiling import compiled
-from jax_linclass.runtime.control import when
 from jax_linclass.runtime.profile import device_profile
 from jax_linclass.runtime.tracing import to_host
-from jax_linclass.solver.lanes import Progress, fit_lanes
+from jax_linclass.runtime.trees import when
+from jax_linclass.solver.many import Progress, fit_each
 from jax_linclass.solver.result import Fit
-from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, open_task
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, Options, open_task
 
 TINY_DRAWS = 2_000_000  # below which optimising their program takes longer than drawing them
 
@@ -37,7 +37,7 @@ def fit_many(
     *,
     progress: Progress | None = None,
     bias: bool = True,
-    tol: float = DEFAULT_TOL,
+    tol: float | None = None,
     max_iter: int = DEFAULT_MAX_ITER,
     mesh: Mesh | None = None,
     jit: bool | None = None,
@@ -54,12 +54,12 @@ def fit_many(
     weights = checks.as_numbers("sample_weight", sample_weight)
     batch, options = Batch(x, y, None, offset), Options(bias, tol, max_iter, mesh, jit)
     n_fits = len(weights) if weights.ndim else 1
-    task = open_task(batch, n_classes, options, (weights, l2), l1, n_fits, True, exact=True)
+    task = open_task(batch, n_classes, options, (weights, l2, l1), n_fits, resident=True)
     n = len(task.data.row_weights())
     if weights.ndim != 2 or weights.shape[1] != n or not len(weights):
         raise ValueError(f"sample_weight needs shape (fits, {n}), not {weights.shape}.")
     weights = weights if task.data.traced else np.asarray(weights)
-    return fit_lanes(task, l2, l1, weights, Labelled, progress)
+    return fit_each(task, l2, l1, weights, Labelled, progress)
 
 
 @public
@@ -77,7 +77,7 @@ def bootstrap(
     weights: str | None = None,
     progress: Progress | None = None,
     bias: bool = True,
-    tol: float = DEFAULT_TOL,
+    tol: float | None = None,
     max_iter: int = DEFAULT_MAX_ITER,
     mesh: Mesh | None = None,
     jit: bool | None = None,
@@ -97,7 +97,7 @@ def bootstrap(
     if not isinstance(n_resamples, int | np.integer) or n_resamples < 1:
         raise ValueError(f"n_resamples must be a whole number from 1 up, not {n_resamples}.")
     batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
-    task = open_task(batch, n_classes, options, (key, l2), l1, n_resamples, True, exact=True)
+    task = open_task(batch, n_classes, options, (key, l2, l1), n_resamples, resident=True)
     data, weight = task.data, task.data.row_weights()
     first = meshes.sum_before(data.mesh, len(weight))
 
@@ -120,7 +120,7 @@ def bootstrap(
             return whole_rows(numbers)
         return np.array([_repeats(key, weight, number, data.mesh) for number in numbers], float)
 
-    return fit_lanes(
+    return fit_each(
         task,
         l2,
         l1,

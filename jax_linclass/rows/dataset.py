@@ -10,10 +10,11 @@ from jax_linclass.core.losses import n_logits
 from jax_linclass.inputs import checks, frames, sources
 from jax_linclass.inputs.batch import Batch, Chunks, Matrix, own_rows
 from jax_linclass.rows import staging
-from jax_linclass.rows.block import Labelled, Rows
-from jax_linclass.rows.driven import Driven, Streamed
-from jax_linclass.rows.host import HostRows, host_layout, host_rows
+from jax_linclass.rows.block import Labelled
+from jax_linclass.rows.device import DeviceRows
+from jax_linclass.rows.host import HostRows, host_rows
 from jax_linclass.rows.resident import Resident
+from jax_linclass.rows.streamed import StreamedRows
 from jax_linclass.runtime import meshes
 from jax_linclass.runtime.profile import HOST, Profile, device_profile
 from jax_linclass.runtime.tracing import exact_arithmetic, has_tracer
@@ -32,22 +33,24 @@ class Dataset:
     entries_per_row: float | None  # None if dense
     dtype: np.dtype
     shift: Matrix  # (d,), taken from x on its way to the device
-    layout: staging.Layout
+    layout: staging.Layout | None = None  # on a device
     profile: Profile = HOST
     n_chunks: int = 1
-    in_order: bool = True  # a user's source may give its rows in a new order each time
     names: list[str] | None = None  # of the columns
 
     @property
-    def at_once(self) -> bool:
-        """Whether NumPy works on the rows."""
-        return self.profile == HOST
+    def on_numpy(self) -> bool:
+        return self.layout is None
+
+    @property
+    def k(self) -> int:
+        return n_logits(self.n_classes)
 
     def on_device(self, exact: bool = False) -> "Dataset":
         """The same data for XLA. With `exact`, rows are not padded so as to share compiled code."""
-        profile, k = device_profile(self.mesh), n_logits(self.n_classes)
+        profile = device_profile(self.mesh)
         n = -(-self.most_rows // meshes.n_local_devices(self.mesh))
-        shape = n, self.n_features, k, self.entries_per_row is not None
+        shape = n, self.n_features, self.k, self.entries_per_row is not None
         resident = not (self.traced or self.streamed)
         in_place = resident and staging.stays_in_place(next(self.chunks()).x, profile, self.mesh)
         layout = staging.choose_layout(*shape, profile, exact or in_place or not resident)
@@ -59,12 +62,7 @@ class Dataset:
             raise ValueError(
                 "This needs float64, which these devices lack, so it needs one process."
             )
-        layout = _layout(next(self.chunks()), self.n_classes)
-        return replace(self, profile=HOST, layout=layout, mesh=None)
-
-    def restricted(self, columns: np.ndarray) -> "Dataset":
-        """Some columns of rows that NumPy holds."""
-        return self.with_x(next(self.chunks()).x[:, columns], self.shift[columns])
+        return replace(self, profile=HOST, layout=None, mesh=None)
 
     def with_x(self, x: Matrix, shift: Matrix) -> "Dataset":
         """The same rows, with other columns."""
@@ -76,46 +74,46 @@ class Dataset:
             entries_per_row=stored and stored / self.n_rows,
             dtype=checks.float_dtype(x),
             shift=shift,
-            layout=_layout(batch, self.n_classes),
             names=None,
         )
 
-    def rows(self, dtype: np.dtype) -> Rows:
-        """The rows as the solver sees them. On a device, this copies x."""
+    def rows(self, dtype: np.dtype, copies: bool = True) -> HostRows | DeviceRows | StreamedRows:
+        """For the eager loop, not yet scaled. `copies` is whether it would pay NumPy to cast x."""
         if self.streamed:
-            return Streamed(
-                self.chunks, lambda batch: self.driven(self._stage(batch, dtype)), self.in_order
-            )
-        return self._stage(next(self.chunks()), dtype)
+            return StreamedRows(self.chunks, lambda batch: self._staged(batch, dtype, False))
+        return self._staged(next(self.chunks()), dtype, copies)
 
-    def driven(self, rows: Rows) -> Rows:
-        """The same rows, with sums over them as NumPy arrays."""
-        return Driven(rows, self.profile) if isinstance(rows, Resident) else rows
+    def _staged(self, batch: Batch, dtype: np.dtype, copies: bool) -> HostRows | DeviceRows:
+        if self.on_numpy:
+            return host_rows(batch, self.shift, dtype, self.k, copies)
+        shared = self.profile.cached and self.mesh is None and not self.streamed
+        host = host_rows(batch, self.shift, dtype, self.k, False) if shared else None
+        with exact_arithmetic(dtype == np.float64):
+            return DeviceRows(self.resident(batch, dtype), self.profile, host)
 
-    def reweighted(self, rows: Rows | None, weights: Matrix) -> Rows:
-        """With `weights`, which may be `Labelled`, in place of the data's own, unless None."""
-        assert rows is not None
+    def resident(self, batch: Batch, dtype: np.dtype) -> Resident:
+        assert self.layout is not None
+        return staging.stage(batch, self.shift, dtype, self.layout, self.mesh, self.traced)
+
+    def reweighted(self, rows: Matrix, weights: Matrix) -> Matrix:
+        """The rows with `weights`, which may be `Labelled`, in place of their own, unless None."""
         if weights is None:
             return rows
         lines = weights if isinstance(weights, Labelled) else Labelled(weights)
         if isinstance(rows, HostRows):
             return rows.reweighted(lines)
-        assert isinstance(rows, Resident)
-        dtype = rows.blocks.weight.dtype
+        if isinstance(rows, DeviceRows):
+            host = rows.host and rows.host.reweighted(lines)
+            with exact_arithmetic(rows.resident.unit.dtype == np.float64):
+                return replace(rows, resident=self.reweighted(rows.resident, lines), host=host)
 
         def staged(part: Matrix) -> Matrix:
-            return meshes.share_out(
-                staging.pad_lines(part, self.layout, dtype, self.mesh), self.mesh
-            )
+            assert self.layout is not None
+            padded = staging.pad_lines(part, self.layout, rows.unit.dtype, self.mesh)
+            return padded if self.traced else meshes.share_out(padded, self.mesh)
 
-        with exact_arithmetic(dtype == np.float64):
-            return replace(rows, blocks=lines.applied(rows.blocks, staged))
-
-    def _stage(self, batch: Batch, dtype: np.dtype) -> Rows:
-        if self.at_once:
-            return host_rows(batch, self.shift, dtype, self.layout.block_rows, self.streamed)
-        with exact_arithmetic(dtype == np.float64):
-            return staging.stage(batch, self.shift, dtype, self.layout, self.mesh, self.traced)
+        y = rows.blocks.y if lines.y is None else staged(lines.y)
+        return replace(rows, blocks=rows.blocks._replace(y=y, sample_weight=staged(lines.weight)))
 
     def row_weights(self) -> Matrix:
         """The weights of this process's rows, which must be in memory."""
@@ -123,9 +121,6 @@ class Dataset:
         if weight is None:
             return np.ones(len(y))
         return weight if has_tracer(weight) else np.asarray(weight, np.float64)
-
-    def block_shape(self) -> tuple[int, int]:
-        return self.layout.n_blocks * meshes.n_local_devices(self.mesh), self.layout.block_rows
 
     def find_bad_value(self) -> None:
         """Raise for the first NaN or infinity in x, or if no row has weight."""
@@ -145,8 +140,7 @@ def open_dataset(
     if sources.is_stream(batch.x, batch.y) and not (traced and batch.y is not None):
         if traced or meshes.spans_processes(mesh):
             raise ValueError("Batches can be streamed only outside jit and vmap, by one process.")
-        data = _open_stream(sources.open_stream(*batch), n_classes, mesh, bias)
-        return replace(data, in_order=batch.y is not None or isinstance(batch.x, sources.OwnSource))
+        return _open_stream(sources.open_stream(*batch), n_classes, mesh, bias)
 
     names, given = frames.column_names(batch.x), n_classes is not None
     batch = checks.as_batch(*batch)
@@ -177,7 +171,6 @@ def open_dataset(
         entries_per_row=None if entries is None else sizes[:, 3].sum() / sizes[:, 0].sum(),
         dtype=checks.float_dtype(batch.x),
         shift=shift,
-        layout=_layout(batch, n_classes),
         most_rows=int(sizes[:, 0].max()),
         names=names,
     )
@@ -211,7 +204,6 @@ def _open_stream(chunks: Chunks, n_classes: int | None, mesh: Mesh | None, bias:
         entries_per_row=entries / n_rows if is_sparse else None,
         dtype=dtype,
         shift=_common_shift(np.array(shifts), is_sparse),
-        layout=_layout(first, counted),
         most_rows=first.x.shape[0],
         n_chunks=len(shifts),
     )
@@ -225,13 +217,6 @@ def _common_shift(shifts: np.ndarray, is_sparse: bool) -> np.ndarray:
     """One shift for all parts of the data. A sparse column needs to be full in every part."""
     median = np.sort(shifts, axis=0)[len(shifts) // 2]
     return np.where(shifts.all(axis=0), median, 0) if is_sparse else median
-
-
-def _layout(batch: Batch, n_classes: int) -> staging.Layout:
-    (n, d), stored = batch.x.shape, _entries(batch.x)
-    per_row = staging.row_entries(0, k := n_logits(n_classes))
-    entries = (n * d if stored is None else stored) + n * per_row
-    return host_layout(n, k, entries, HOST.cache_entries, 0 if stored is None else d)
 
 
 def _check_offset(batch: Batch, n_classes: int) -> None:

@@ -1,147 +1,171 @@
-"""Rows that NumPy and SciPy work on at once, where they lie."""
+"""Rows that NumPy and SciPy work on where they lie, a block for each thread at a time."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TypeVar
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 from scipy import sparse
 
-from jax_linclass.inputs.batch import Batch, Matrix
-from jax_linclass.rows.block import Block, Grain, Labelled
-from jax_linclass.rows.sparse import Sparse
-from jax_linclass.rows.staging import LARGEST_COPY, Layout, pad, shifted_csr
-from jax_linclass.runtime.batching import Lanes, as_lines
-from jax_linclass.runtime.control import Reduction, in_threads, n_cores, total_of
+from jax_linclass.core.arrays import Array
+from jax_linclass.inputs.batch import Batch, Matrix, take
+from jax_linclass.rows.block import Block, Labelled
+from jax_linclass.rows.design import Columns, Explicit, Implicit, written_out
+from jax_linclass.rows.host_sparse import HostSparse
+from jax_linclass.rows.picked import by_columns, pick
+from jax_linclass.rows.staging import LARGEST_COPY, pad, row_entries, shifted_csr
+from jax_linclass.runtime.profile import HOST
+from jax_linclass.runtime.threads import by_thread, in_threads, n_threads
+from jax_linclass.runtime.trees import Reduction, total
 
 T = TypeVar("T")
 
 FEWEST_ROWS_PER_LOGIT, ENOUGH_ROWS = 32, 256  # in a block, or adding up results would cost more
-SPARSE_BLOCK_GRADIENTS = 32
+SPARSE_BLOCK_GRADIENTS = 32  # a sparse block must be this large beside its gradient, likewise
+LARGEST_SMALL = 2**20  # entries; a larger x is not copied just to save calls
 
 
-class HostSparse(Sparse):
-    def __init__(self, csr: Matrix) -> None:
-        self.csr, self.shape = csr, csr.shape
-
-    def times_transposed(self, w: Float[Array, "k d"]) -> Matrix:
-        return np.ascontiguousarray((self.csr @ w.T).T)
-
-    def __rmatmul__(self, r: Float[Array, "k n"]) -> Matrix:
-        if isinstance(r, Lanes):
-            return as_lines(self.__rmatmul__, r)  # type: ignore[arg-type]
-        return np.ascontiguousarray((self.csr.T @ r.T).T)
-
-    def columns(self, columns: Int[Array, " m"]) -> "HostSparse":
-        return HostSparse(self.csr[:, columns])
-
-    def dense(self) -> Matrix:
-        return self.csr.toarray()
-
-    def dense_rows(self, rows: Int[Array, " m"]) -> Matrix:
-        return self.csr[np.minimum(rows, self.shape[0] - 1)].toarray()
-
-    def _map(self, change: Callable[[Array, Array], Array]) -> "HostSparse":
-        csr = self.csr
-        return _sharing(change(csr.data, csr.indices), csr.indices, csr.indptr, csr.shape[1])
-
-
-def _sharing(values: Matrix, indices: Matrix, starts: Matrix, n_columns: int) -> HostSparse:
-    """SciPy's constructor would copy arrays that are views of larger ones."""
-    csr = sparse.csr_array((len(starts) - 1, n_columns))
-    csr.data, csr.indices, csr.indptr = values, indices, starts
-    return HostSparse(csr)
-
-
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class HostRows:
-    """`whole` is all the rows, and `parts` are views of its x that suit the cache."""
+    blocks: tuple[Block, ...]  # that suit the cache
+    source: Batch  # all the rows, to pick among, with a dense x as it came
+    unit: Matrix  # (d,), in the type of the blocks
+    shift: Matrix  # (d,), that is still to be taken from the source's x, or None
+    cache: dict = field(default_factory=dict)  # of what all weightings of these rows share
 
-    whole: Block
-    parts: tuple[tuple[slice, Matrix], ...]
-    shift: Matrix = None  # if x is still as it came, to be shifted and cast a part at a time
+    @property
+    def host(self) -> "HostRows":
+        return self
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.source.x, HostSparse)
 
     def reduce(
-        self, fn: Callable[..., T], *args: object, op: Reduction = "sum", grain: Grain = "slab"
+        self, fn: Callable[..., T], *args: object, op: Reduction = "sum", copies: bool = False
     ) -> T:
-        if grain == "stack":
-            return fn(self, *args)
-        if len(self.parts) == 1:
-            return fn(self.whole, *args)
-        return total_of(lambda part: fn(self._block(*part), *args), self.parts, op, heavy=True)
+        if len(self.blocks) == 1:
+            return fn(self._ready(self.blocks[0]), *args)
 
-    def with_lengths(self, fn: Callable[..., Array], *args: object) -> "HostRows":
-        return replace(self, whole=self.whole._replace(length=self.map(lambda b: fn(b, *args))))
+        def over(blocks: Sequence[Block]) -> T:
+            return total((fn(self._ready(block), *args) for block in blocks), op)
 
-    def thinned(self, fn: Callable[..., Block], *args: object, size: int) -> "HostRows":
-        block = fn(self, *args, size)
-        return HostRows(block, _parts(block.x, self.parts[0][0].stop))
+        # Handing the interpreter from thread to thread costs more than a short pass gains.
+        short = len(self.blocks) == 2 and not (copies or self.is_sparse)
+        return over(self.blocks) if short else total(by_thread(over, self.blocks), op)
 
-    def reweighted(self, lines: Labelled) -> "HostRows":
-        dtype = self.whole.weight.dtype
-        return replace(self, whole=lines.applied(self.whole, lambda part: part.astype(dtype)))
+    def map(self, fn: Callable[..., Array], *args: object) -> Matrix:
+        """`fn`'s values for every row, which run along their last axis."""
+        parts = in_threads(lambda block: fn(self._ready(block), *args), self.blocks)
+        return np.concatenate(parts, axis=-1)
 
-    def map(self, fn: Callable[[Block], T]) -> T:
-        if len(self.parts) == 1:
-            return fn(self.whole)
-        results = in_threads(lambda part: fn(self._block(*part)), self.parts)
-        return jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1), *results)
+    @property
+    def lengths(self) -> Float[Array, " n"]:
+        """A rare dummy column has a small scale, so its rows are long."""
+        if "lengths" not in self.cache:
+            ones: Matrix = np.ones((1, len(self.unit) + 1), self.unit.dtype)
+            self.cache["lengths"] = self.map(lambda block: block.design.absolute().times(ones)[0])
+        return self.cache["lengths"]
 
     def take(self, places: Matrix) -> Block:
-        x, rows = self.whole.x, places.clip(max=len(self.whole.weight) - 1)
-        return self._block(rows, x.dense_rows(rows) if isinstance(x, Sparse) else x[rows])
+        return _block(take(self.source, places), self.unit, self.shift, not self.is_sparse)
 
-    def _block(self, rows: slice | np.ndarray, x: Matrix) -> Block:
-        if self.shift is not None:
-            x = pad(x, (1, len(x)), self.whole.weight.dtype, shift=self.shift)[0]
-        return Block(x, *(None if part is None else part[rows] for part in self.whole[1:]))  # type: ignore[arg-type]
+    def with_blocks(self, blocks: Sequence[Block]) -> "HostRows":
+        """For sums over some other blocks."""
+        return HostRows(tuple(blocks), self.source, self.unit, self.shift)
+
+    def in_blocks_of(self, size: int) -> "HostRows":
+        """Or of fewer rows, so that each thread has one."""
+        n = len(self.source.y)
+        if len(self.blocks[0].y) >= (size := min(size, -(-n // n_threads()))):
+            return self
+        parts = (take(self.source, slice(*ends)) for ends in pairwise([*range(0, n, size), n]))
+        return self.with_blocks([_block(part, self.unit, None, False) for part in parts])
+
+    def scaled(self, unit: Matrix, k: int) -> "HostRows":
+        """With each column times its unit. Blocks that were written out are used up."""
+
+        def scaled(block: Block) -> Block:
+            design: Matrix = block.design
+            if isinstance(design, Implicit):
+                return block._replace(design=Implicit(design.x, unit))
+            design.transposed[:-1] *= unit[:, None]
+            return block._replace(shares=block.targets(k)) if k <= len(unit) + 8 else block
+
+        return HostRows(tuple(map(scaled, self.blocks)), self.source, unit, self.shift)
+
+    def restricted(self, columns: Columns) -> "HostRows":
+        """For products with a few of the columns."""
+
+        def restricted(block: Block) -> Block:
+            return block._replace(design=self._ready(block).design.restricted(columns))
+
+        return HostRows(tuple(in_threads(restricted, self.blocks)), self.source, self.unit, None)
+
+    def picked(self, places: Int[Array, "k chosen"], used: Matrix) -> "HostRows":
+        """The same for sparse rows, with columns of its own for each class."""
+        if "columns" not in self.cache:
+            whole: list = [block.design for block in self.blocks]
+            self.cache["columns"] = in_threads(by_columns, whole)
+        designs = in_threads(lambda columns: pick(columns, places, used), self.cache["columns"])
+        return self.with_blocks([Block(a, *block[1:]) for a, block in zip(designs, self.blocks)])  # type: ignore[arg-type]
+
+    def reweighted(self, lines: Labelled) -> "HostRows":
+        weight, y = (a if a is None else np.asarray(a, self.unit.dtype) for a in lines)
+        source = Batch(self.source.x, self.source.y if y is None else y, weight, self.source.offset)
+        blocks, start = [], 0
+        for block in self.blocks:
+            own = take(source._replace(x=None), slice(start, start := start + len(block.y)))
+            shares = block.shares if y is None else None
+            weight = np.ascontiguousarray(own.sample_weight.T)
+            blocks.append(Block(block.design, own.y, weight, own.offset, shares))
+        return HostRows(tuple(blocks), source, self.unit, self.shift, self.cache)
+
+    def _ready(self, block: Block) -> Block:
+        """With x shifted and cast, if that was left to each pass."""
+        if not isinstance(design := block.design, Implicit) or self.is_sparse:
+            return block
+        if self.shift is None and design.x.dtype == self.unit.dtype:
+            return block
+        x = pad(design.x, (1, len(design.x)), self.unit.dtype, shift=self.shift)[0]
+        return block._replace(design=Implicit(x, design.unit))
 
 
-def host_layout(n: int, k: int, entries: int, block_entries: int, sparse_columns: int) -> Layout:
-    """Equal blocks, as many for each core. A sparse one must be large beside its gradient."""
-    fewest_rows = min(FEWEST_ROWS_PER_LOGIT * k, ENOUGH_ROWS)
-    n_blocks = min(-(-entries // block_entries), max(n // fewest_rows, n_cores()))
-    if n_blocks > n_cores():
-        n_blocks = min(n_blocks, entries // max(SPARSE_BLOCK_GRADIENTS * k * sparse_columns, 1))
-        n_blocks = min(n, n_cores() * max(-(-n_blocks // n_cores()), 1))
-    return Layout(n_blocks, -(-n // n_blocks), 1)
-
-
-def host_rows(
-    batch: Batch, shift: Matrix, dtype: np.dtype, block_rows: int, once: bool
-) -> HostRows:
-    """x is copied only if it must be shifted or cast, and never if it is huge or is read `once`."""
+def host_rows(batch: Batch, shift: Matrix, dtype: np.dtype, k: int, copies: bool) -> HostRows:
+    """If x is read often enough for `copies` to pay, it is written out where it is small, or must
+    be shifted or cast and is not huge."""
     x = batch.x if sparse.issparse(batch.x) else np.asarray(batch.x)
-    weight = np.ones(x.shape[0], dtype) if batch.sample_weight is None else batch.sample_weight
-    rest: list[Matrix] = [
-        a if a is None else np.asarray(a, dtype) for a in (batch.y, weight, batch.offset)
-    ]
+    parts, left = _parts(x, k), shift if shift.any() else None
     if sparse.issparse(x):
-        x = shifted_csr(x, shift)
-        x = _sharing(x.data.astype(dtype, copy=False), x.indices, x.indptr, x.shape[1])
-    elif shift.any() or x.dtype != dtype or not (x.flags.c_contiguous or x.flags.f_contiguous):
-        if len(x) > block_rows and (once or x.size * dtype.itemsize > LARGEST_COPY):
-            return HostRows(Block(x, *rest), _parts(x, block_rows), shift)
-        x = pad(x, (1, len(x)), dtype, shift=shift)[0]
-    return HostRows(Block(x, *rest), _parts(x, block_rows))
+        x, left, copies = HostSparse(shifted_csr(x, shift)).astype(dtype), None, False
+    elif x.size > LARGEST_SMALL:
+        usable = left is None and x.dtype == dtype and x.flags.forc
+        copies = copies and not usable and x.size * dtype.itemsize <= LARGEST_COPY
+    weight = np.ones(x.shape[0], dtype) if batch.sample_weight is None else batch.sample_weight
+    rest = (a if a is None else np.asarray(a, dtype) for a in (batch.y, weight, batch.offset))
+    source, unit = Batch(x, *rest), np.ones(x.shape[1], dtype)
+    blocks = in_threads(lambda part: _block(take(source, part), unit, left, copies), parts)
+    return HostRows(tuple(blocks), source, unit, left)
 
 
-def _parts(x: Matrix, size: int) -> tuple[tuple[slice, Matrix], ...]:
-    n = x.shape[0]
-    bounds = np.r_[0:n:size, n]
-    if not isinstance(x, HostSparse):
-        return tuple((part, x[part]) for part in map(slice, bounds, bounds[1:]))
-    if len(bounds) == 2:
-        return ((slice(0, n), x),)
-    work = x.csr.indptr + np.arange(n + 1)  # so that no thread waits for one with longer rows
-    bounds = np.unique(np.searchsorted(work, np.linspace(0, work[-1], len(bounds))))
-    return tuple((part, _sparse_rows(x.csr, part)) for part in map(slice, bounds, bounds[1:]))
+def _block(batch: Batch, unit: Matrix, shift: Matrix, explicit: bool) -> Block:
+    design = Explicit(written_out(batch.x, unit, shift)) if explicit else Implicit(batch.x, unit)
+    return Block(design, *batch[1:])
 
 
-def _sparse_rows(csr: Matrix, rows: slice) -> HostSparse:
-    starts = csr.indptr[rows.start : rows.stop + 1]
-    entries = slice(starts[0], starts[-1])
-    return _sharing(csr.data[entries], csr.indices[entries], starts - starts[0], csr.shape[1])
+def _parts(x: Matrix, k: int) -> list[slice]:
+    """Blocks of equal work, as many for each thread."""
+    (n, d), is_sparse = x.shape, sparse.issparse(x)
+    entries = (x.nnz * k if is_sparse else n * d) + n * row_entries(0, k)
+    if entries <= HOST.cache_entries:
+        return [slice(0, n)]
+    most = n // min(FEWEST_ROWS_PER_LOGIT * k, ENOUGH_ROWS)
+    if is_sparse:
+        most = min(most, (x.nnz + n * row_entries(0, k)) // (SPARSE_BLOCK_GRADIENTS * k * d))
+    count, threads = min(-(-entries // HOST.cache_entries), most), n_threads()
+    count = threads * max(-(-count // threads), 1)
+    bounds = np.arange(count + 1) * (n + (x.nnz if is_sparse else 0)) // count
+    bounds = np.searchsorted(np.arange(n + 1) + x.indptr, bounds) if is_sparse else bounds
+    return [slice(*ends) for ends in pairwise(np.unique(bounds).tolist())]

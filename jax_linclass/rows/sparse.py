@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
+from jax_linclass.core.arrays import Array
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.runtime.sizes import round_up
 
@@ -32,11 +33,8 @@ class Sparse:
         """Some distinct columns."""
         raise NotImplementedError
 
-    def dense(self) -> Float[Array, "n d"]:
-        raise NotImplementedError
-
-    def dense_rows(self, rows: Int[Array, " m"]) -> Float[Array, "m d"]:
-        """A few distinct rows. An index past the end gives some finite row."""
+    def dense_rows(self, rows: Int[Array, " m"] | slice) -> Float[Array, "m d"]:
+        """A few distinct rows."""
         raise NotImplementedError
 
     def _map(self, change: Callable[[Array, Array], Array]) -> "Sparse":
@@ -116,16 +114,12 @@ class SparseMatrix(Sparse):
         pieces = Pieces(values, self.by_row.indices[source], line)
         return SparseMatrix(pieces, None, None, (len(rows), self.shape[1]), 0)
 
-    def dense_rows(self, rows: Int[Array, " m"]) -> Float[Array, "m d"]:
+    def dense_rows(self, rows: Int[Array, " m"] | slice) -> Float[Array, "m d"]:
+        rows = jnp.arange(self.shape[0])[rows] if isinstance(rows, slice) else rows
         m, pieces = len(rows), self.by_row
         slot = jnp.full(self.shape[0], m).at[rows].set(jnp.arange(m), mode="drop")
         dense = jnp.zeros((m, self.shape[1]), pieces.values.dtype)
         return dense.at[slot[pieces.line][:, None], pieces.indices].add(pieces.values, mode="drop")
-
-    def dense(self) -> Float[Array, "n d"]:
-        pieces = self.by_row
-        dense = jnp.zeros(self.shape, pieces.values.dtype)
-        return dense.at[pieces.line[:, None], pieces.indices].add(pieces.values)
 
     def columns(self, columns: Int[Array, " m"]) -> "SparseMatrix":
         m, pieces = len(columns), self.by_row

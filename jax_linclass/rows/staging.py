@@ -1,6 +1,6 @@
 """From a user's arrays to blocks on devices, in one copy that shifts, casts and pads."""
 
-from contextlib import nullcontext
+import math
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -14,16 +14,16 @@ from scipy import sparse
 from jax_linclass.core.arrays import namespace
 from jax_linclass.inputs.batch import Batch, Matrix
 from jax_linclass.inputs.checks import is_bcoo
-from jax_linclass.rows.block import Block
 from jax_linclass.rows.resident import Resident
 from jax_linclass.rows.sparse import SparseMatrix, cut, from_traced_bcoo, piece_counts
 from jax_linclass.runtime import meshes
-from jax_linclass.runtime.control import in_threads
 from jax_linclass.runtime.profile import Profile, profile_of
 from jax_linclass.runtime.sizes import SMALL_SIZES, round_up
+from jax_linclass.runtime.threads import in_threads, n_threads, own_threads
 from jax_linclass.runtime.tracing import has_tracer
 
-SHIFT_SAMPLE, SECOND_SAMPLE = 31, 255
+SHIFT_SAMPLE = (np.arange(31) + 0.5) / 31  # of the way through the rows
+LARGEST_DUMMY = 2  # a column that is mostly one small value needs no shift, which would cost a copy
 FEWEST_BLOCK_ROWS = 128
 FEWEST_SLAB_ROWS = 512  # in shorter ones, adding up the results costs more than the cache saves
 THREADED_BYTES = 2**23
@@ -37,9 +37,7 @@ class Layout(NamedTuple):
     n_blocks: int
     block_rows: int
     slab_blocks: int
-    in_place: bool = (
-        False  # whether x stays as it came, with each device's rows padded on their own
-    )
+    in_place: bool = False  # whether x stays as it came, with each device's rows padded apart
 
 
 def choose_layout(n: int, d: int, k: int, is_sparse: bool, profile: Profile, exact: bool) -> Layout:
@@ -91,29 +89,23 @@ def choose_shift(batch: Batch) -> Matrix:
         first, last = (
             x.indices[x.indptr[i] : x.indptr[i + 1]] for i in (0, np.diff(x.indptr).argmin())
         )
-        possible = len(np.intersect1d(first, last))
-        full = np.flatnonzero(np.bincount(x.indices, minlength=d) == n) if possible else first[:0]
-        shift = np.zeros(d)
-        if len(full):
-            shift[full] = _typical(x[_spread_rows(n, weight)][:, full].toarray())
-        return shift
+        shift, possible = np.zeros(d), np.intersect1d(first, last, assume_unique=True)
+        if len(possible):
+            shift[possible] = _typical(x[_spread_rows(n, weight)][:, possible].toarray())
+        return shift * (np.bincount(x.indices, minlength=d) == n) if shift.any() else shift
     if has_tracer(x):
         return jax.lax.stop_gradient(_typical(x[_spread_rows(n, weight)]))
-    with jax.ensure_compile_time_eval() if isinstance(x, jax.Array) else nullcontext():
-        shift = _typical(np.asarray(x[_spread_rows(n, weight)], np.float64))
-    if isinstance(x, np.ndarray) and n > SECOND_SAMPLE * SHIFT_SAMPLE and shift.any():
-        # A shift costs a copy of x. A dummy that is mostly 1 needs none, as more rows will show.
-        rows, columns = _spread_rows(n, weight, SECOND_SAMPLE), np.flatnonzero(shift)
-        shift[columns] = _typical(x[np.ix_(rows, columns)].astype(np.float64))
-    return shift
+    if isinstance(x, np.ndarray) or x.size <= SMALL_ENTRIES:
+        return _typical(np.asarray(x)[_spread_rows(n, weight)].astype(np.float64))
+    with jax.ensure_compile_time_eval():
+        return _typical(np.asarray(x[_spread_rows(n, weight)], np.float64))
 
 
-def _spread_rows(n: int, weight: Matrix, count: int = SHIFT_SAMPLE) -> Matrix:
+def _spread_rows(n: int, weight: Matrix) -> Matrix:
     """Evenly spaced rows, among those with weight where that is known."""
-    places = (np.arange(count) + 0.5) / count
     if weight is not None and not has_tracer(weight) and len(kept := np.flatnonzero(weight)):
-        return kept[(places * len(kept)).astype(int)]
-    return (places * n).astype(int)
+        return kept[(SHIFT_SAMPLE * len(kept)).astype(int)]
+    return (SHIFT_SAMPLE * n).astype(int)
 
 
 def _typical(sample: Matrix) -> Matrix:
@@ -121,7 +113,8 @@ def _typical(sample: Matrix) -> Matrix:
     ordered = xp.sort(sample, axis=0)
     low, median, high = ordered[3], ordered[len(sample) // 2], ordered[-4]
     with np.errstate(invalid="ignore", over="ignore"):
-        return xp.where(xp.isfinite(median) & (abs(median) > 2 * (high - low)), median, 0)
+        least = xp.where(high > low, 2 * (high - low), LARGEST_DUMMY)
+        return xp.where((least < abs(median)) & (abs(median) < np.inf), median, 0)
 
 
 def stage(
@@ -148,12 +141,12 @@ def stage(
         x = pad(x, shape, dtype, shift=shift)
     y = lined(y, fill=1 / y.shape[1] if y.ndim == 2 else 0)
     weight = lined(np.ones(n, dtype) if weight is None else weight)
-    blocks = Block(x, y, weight, None if offset is None else lined(offset))
+    blocks = Batch(x, y, weight, None if offset is None else lined(offset))
     # jit moves small arrays more cheaply itself.
     small = mesh is None and sum(a.size for a in jax.tree.leaves(blocks)) <= SMALL_ENTRIES
     blocks = blocks if traced or small else meshes.share_out(blocks, mesh)
     left = shift.astype(dtype) if layout.in_place and shift.any() else None
-    return Resident(blocks, layout.slab_blocks, mesh, source, left)
+    return Resident(blocks, np.ones(len(shift), dtype), layout.slab_blocks, mesh, source, left)
 
 
 def pad_lines(
@@ -193,7 +186,9 @@ def pad(
     if padded.nbytes < THREADED_BYTES:
         copy(slice(n))
     else:  # most of the time goes to page faults, which threads take in parallel
-        in_threads(copy, [slice(n * i // 4, n * (i + 1) // 4) for i in range(4)])
+        with own_threads():
+            count = n_threads()
+            in_threads(copy, [slice(n * i // count, n * (i + 1) // count) for i in range(count)])
     return padded.reshape(*shape, *values.shape[1:])
 
 
@@ -204,7 +199,7 @@ def _on_one_accelerator(values: Matrix) -> bool:
 
 def _aligned(shape: tuple, dtype: np.dtype) -> np.ndarray:
     """JAX on a CPU adopts a buffer on a 64-byte boundary instead of copying it."""
-    size = int(np.prod(shape)) * dtype.itemsize
+    size = math.prod(shape) * dtype.itemsize
     raw = np.empty(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
     return raw[start : start + size].view(dtype).reshape(shape)

@@ -7,8 +7,8 @@ import numpy as np
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.rows.dataset import Dataset
 from jax_linclass.runtime import meshes
-from jax_linclass.runtime.control import Flag
 from jax_linclass.runtime.tracing import has_tracer
+from jax_linclass.runtime.trees import Flag
 
 READINGS = ("counts", "sampling")
 

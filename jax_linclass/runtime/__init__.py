@@ -1,1 +1,1 @@
-"""Where work runs: the hardware's profile, NumPy or JAX arrays, loops, compiling and meshes."""
+"""Where work runs: the hardware's profile, NumPy or JAX arrays, threads, compiling and meshes."""

@@ -5,10 +5,9 @@ from types import EllipsisType
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import ArrayLike, Float
 
-from jax_linclass.core.arrays import HOST_TYPES, namespace
-from jax_linclass.runtime.batching import Lanes, with_entries
+from jax_linclass.core.arrays import HOST_TYPES, Array, namespace
 
 Index = int | slice | Array | EllipsisType | tuple
 
@@ -23,20 +22,39 @@ def eps_of(values: Array) -> float:
     return 2.0**-23 if values.dtype.itemsize == 4 else 2.0**-52
 
 
-def set_at(values: Array, index: Index, new: ArrayLike, reuse: bool = False) -> Array:
-    """With `reuse`, the caller gives `values` up, and NumPy need not copy it."""
+def dot(a: Array, b: Array) -> Array:
+    """Over all axes."""
+    return np.vdot(a, b) if isinstance(a, np.ndarray) else jnp.vdot(a, b)
+
+
+def set_at(values: Array, index: Index, new: ArrayLike) -> Array:
+    """The caller gives `values` up, so NumPy writes in place."""
     if not on_host(values):
+        if (
+            isinstance(index, tuple) and index[0] is ... and isinstance(index[1], int)
+        ):  # XLA fuses this
+            is_place = np.arange(values.shape[-1]) == index[1] % values.shape[-1]
+            return jnp.where(is_place, jnp.asarray(new, values.dtype)[..., None], values)
         return values.at[index].set(new)
-    if Lanes in map(type, (values, new, *(index if type(index) is tuple else [index]))):
-        return with_entries(values, index, new)  # type: ignore[return-value]
-    values = values if reuse else values.copy()
     values[index] = new
     return values
 
 
-def add_at(values: Array, index: Index, change: Array) -> Array:
-    """The places must be distinct."""
-    return set_at(values, index, values[index] + change)
+def diagonal_of(matrix: Float[Array, "*batch m m"]) -> Float[Array, "*batch m"]:
+    """A strided slice, which XLA fuses, unlike the gather of `jnp.diagonal`."""
+    return matrix.reshape(*matrix.shape[:-2], -1)[..., :: matrix.shape[-1] + 1]
+
+
+def with_diagonal(matrix: Float[Array, "*batch m m"], diagonal: ArrayLike) -> Array:
+    """The caller gives `matrix` up."""
+    if not on_host(matrix):
+        on_diagonal = jnp.eye(matrix.shape[-1], dtype=bool)
+        return jnp.where(on_diagonal, jnp.atleast_1d(diagonal)[..., None], matrix)
+    if matrix.ndim == 2:
+        matrix.flat[:: len(matrix) + 1] = diagonal
+    else:
+        np.einsum("...ii->...i", matrix)[...] = diagonal
+    return matrix
 
 
 def appended(values: Array, last: ArrayLike) -> Array:
@@ -45,28 +63,9 @@ def appended(values: Array, last: ArrayLike) -> Array:
     return xp.concatenate([values, xp.full((*values.shape[:-1], 1), last, values.dtype)], axis=-1)
 
 
-def largest_places(values: Float[Array, " n"], count: int) -> Int[Array, " count"]:
-    """In ascending order of place."""
-    if on_host(values):
-        return np.sort(np.argsort(-values, kind="stable")[:count])  # type: ignore[return-value]
-    return jnp.sort(jax.lax.top_k(values, count)[1])
-
-
 def times_transposed(a: Float[Array, "*batch m n"], b: Float[Array, "*batch p n"]) -> Array:
     """a @ b.T. Given the transpose itself, XLA would often make a copy."""
     return a @ b.swapaxes(-1, -2) if on_host(a) else jnp.einsum("...mn,...pn->...mp", a, b)
-
-
-def matvec(matrices: Float[Array, "g m n"], vectors: Float[Array, "g n"]) -> Float[Array, "g m"]:
-    if on_host(vectors):
-        return (matrices @ vectors[..., None])[..., 0]
-    return jnp.einsum("gij,gj->gi", matrices, vectors)
-
-
-def vecmat(vectors: Float[Array, "g m"], matrices: Float[Array, "g m n"]) -> Float[Array, "g n"]:
-    if on_host(vectors):
-        return (vectors[:, None] @ matrices)[:, 0]
-    return jnp.einsum("gi,gij->gj", vectors, matrices)
 
 
 def materialised(values: Array) -> Array:

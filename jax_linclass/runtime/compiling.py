@@ -1,24 +1,20 @@
-"""Compiling a whole program with the XLA settings that suit this work, and keeping BLAS quiet."""
+"""Compiling a function with the XLA settings that suit this work."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from functools import cache, wraps
 
 import jax
 import numpy as np
-import scipy.linalg  # noqa: F401  JAX takes its LAPACK from there too
-from threadpoolctl import ThreadpoolController
 
 from jax_linclass.runtime.profile import Profile
 
 UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
-# A program takes some hundreds of memory maps, and Linux ends a process that has 65,530.
-MOST_PROGRAMS = 64
+# A program takes up to a hundred memory maps, and Linux ends a process that has 65,530.
+MOST_PROGRAMS = 256
 
-_lock, _limits, _users = threading.Lock(), ExitStack(), 0
-_blas = ThreadpoolController().select(user_api="blas")
+_lock = threading.Lock()
 _programs: list = []  # a jitted function, once for each time that it was compiled
 
 
@@ -44,24 +40,6 @@ def _jitted(fn: Callable, profile: Profile, tiny: bool, static: tuple[str, ...])
     return jitted
 
 
-@contextmanager
-def quiet_blas() -> Iterator[None]:
-    """One BLAS thread meanwhile. After each small factorisation the others would spin on the
-    cores that the passes need, which costs a third of a fit's time on two cores."""
-    global _users
-    with _lock:
-        if not _users:
-            _limits.enter_context(_blas.limit(limits=1))
-        _users += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _limits.close()
-
-
 @cache
 def compiler_options(profile: Profile) -> dict[str, str | int]:
     """XLA's options come and go with its versions."""
@@ -73,3 +51,10 @@ def compiler_options(profile: Profile) -> dict[str, str | int]:
             continue
         known[name] = value
     return known
+
+
+def program_bytes(program: jax.stages.Compiled) -> int:
+    """The memory that it takes on each device."""
+    sizes = program.memory_analysis()
+    kinds = ("argument", "output", "temp")
+    return sum(getattr(sizes, f"{kind}_size_in_bytes", 0) for kind in kinds)

@@ -1,140 +1,126 @@
-"""Factors of matrices with a unit diagonal that may be singular to within rounding."""
+"""Cholesky factors of matrices that may be singular to within rounding, on NumPy or JAX."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array, Float
-from scipy import linalg
+from jaxtyping import ArrayLike, Float
+from scipy.linalg import lapack
 
-from jax_linclass.core.arrays import namespace
-from jax_linclass.runtime.arrays import eps_of, on_host, times_transposed
-from jax_linclass.runtime.batching import by_lane
-from jax_linclass.runtime.control import while_loop
+from jax_linclass.core.arrays import Array, namespace
+from jax_linclass.runtime.arrays import diagonal_of, eps_of, on_host, with_diagonal
 
-Square = Float[Array, "order order"]
+Matrix: TypeAlias = Any
+Square = Float[Array, "*batch order order"]
 
-JITTER_IN_EPS = 16  # what is added to the diagonal so that rounding leaves the matrix positive
+JITTER_IN_EPS = 16  # what is added to a unit diagonal so that rounding leaves the matrix positive
 JITTER_GROWTH = 32
-PANEL = 100
-MAX_PANELS = 8
+LARGEST_PANEL = 96  # past this order, halves joined by matrix products are quicker than LAPACK
 
 
-def with_unit_diagonal(values: Square, unit: Float[Array, " order"]) -> Square:
-    """`unit * values * unit`, with whatever makes its diagonal 1 added to that."""
-    xp = namespace(values)
-    return _with_diagonal(values * unit * unit[:, None], xp.ones_like(unit))
+def inverse_root(
+    matrix: Square, moving: ArrayLike = True, jitter: ArrayLike | None = None
+) -> tuple[Square, Array]:
+    """A lower triangular R with R' R the inverse, among the `moving` entries and zero elsewhere.
+
+    The second result is how much of R is owed to the jitter: near 0, or else about the number of
+    directions whose curvature is lost in rounding. `matrix` is used up. If the jitter is too
+    little, NumPy raises it, and JAX gives NaN.
+    """
+    xp, diagonal = namespace(matrix), diagonal_of(matrix)
+    moving = moving & (diagonal > 0)
+    unit = xp.where(moving, diagonal, np.inf) ** -0.5
+    matrix *= unit[..., None, :]
+    matrix *= unit[..., None]
+    jitter = JITTER_IN_EPS * eps_of(matrix) if jitter is None else jitter
+    if not on_host(matrix):
+        root = _jax_root(with_diagonal(matrix, 1 + jitter))
+    elif matrix.ndim == 2:
+        root, jitter = _with_enough_jitter(matrix, jitter)
+    else:
+        try:
+            root = np.linalg.inv(np.linalg.cholesky(with_diagonal(matrix, 1 + jitter)))
+        except np.linalg.LinAlgError:
+            root, jitter = map(np.array, zip(*(_with_enough_jitter(one, jitter) for one in matrix)))
+    flat = root.reshape(*root.shape[:-2], -1)
+    lost = jitter * xp.vecdot(flat, flat)
+    root *= unit[..., None, :]
+    return root, lost
 
 
-def _with_diagonal(matrix: Square, diagonal: Float[Array, " order"]) -> Square:
-    """`matrix` is used up."""
-    if not isinstance(matrix, np.ndarray):
-        return namespace(matrix).where(
-            namespace(matrix).eye(len(matrix), dtype=bool), diagonal, matrix
-        )
-    np.fill_diagonal(matrix, diagonal)  # type: ignore[call-overload, arg-type]
-    return matrix
+def _with_enough_jitter(matrix: Matrix, jitter: Matrix) -> tuple[Matrix, float]:
+    while jitter < 10:
+        if (root := _numpy_root(with_diagonal(matrix, 1 + jitter))) is not None:
+            return root, jitter
+        jitter *= JITTER_GROWTH
+    return np.full_like(matrix, np.nan), jitter
 
 
-def inverse_root(matrix: Square) -> tuple[Square, Array]:
-    """R with R' R the inverse, and the jitter that it took. Products with R beat solves."""
-    by_panels = not on_host(matrix) and matrix.dtype == np.float32 and len(matrix) > 2 * PANEL
-    return _with_least_jitter(_inverse_root_by_panels if by_panels else _inverse_root, matrix)
+def _numpy_root(matrix: Matrix) -> Matrix:
+    """None unless the matrix is positive. NumPy's products, unlike SciPy's LAPACK, free the
+    interpreter for other threads."""
+    if len(matrix) <= LARGEST_PANEL:
+        factor, failed = lapack_routine("potrf", matrix)(matrix.T)
+        return None if failed else lapack_routine("trtri", matrix)(factor, overwrite_c=True)[0].T
+    half = len(matrix) // 2
+    if (top := _numpy_root(matrix[:half, :half])) is None:
+        return None
+    below = matrix[half:, :half] @ top.T
+    if (corner := _numpy_root(matrix[half:, half:] - below @ below.T)) is None:
+        return None
+    root = np.zeros_like(matrix)
+    root[:half, :half], root[half:, half:] = top, corner
+    np.matmul(-corner, below @ top, out=root[half:, :half])
+    return root
 
 
-def solve(matrix: Square, values: Float[Array, " order"]) -> Float[Array, " order"]:
-    return _cho_solve(_with_least_jitter(_cholesky, matrix)[0], values)
+def lapack_routine(name: str, matrix: Matrix) -> Callable:
+    return getattr(lapack, ("s" if matrix.dtype == np.float32 else "d") + name)
 
 
-def _by_library(on_numpy: Callable, on_jax: Callable[..., Array]) -> Callable[..., Array]:
-    """Under vmap, a CPU takes the lanes in turn.
+def one_at_a_time(fn: Callable[..., Array]) -> Callable[..., Array]:
+    """A factorisation whose batch, under vmap, a CPU takes in turn.
 
     JAX's batched LAPACK calls wait for XLA's own threads, and deadlock if several run at once.
     """
-    single = custom_vmap(on_jax)
+    single = custom_vmap(fn)
 
     @single.def_vmap
-    def over_lanes(size: int, batched: list[bool], *args: Array) -> tuple[Array, bool]:
-        lanes = [a if b else jnp.broadcast_to(a, (size, *a.shape)) for a, b in zip(args, batched)]
-        in_turn = partial(jax.lax.map, lambda lane: single(*lane))
-        at_once = jax.vmap(lambda lane: on_jax(*lane))
-        return jax.lax.platform_dependent(lanes, cpu=in_turn, default=at_once), True
+    def over_batch(size: int, batched: list[bool], *args: Array) -> tuple[Array, bool]:
+        full = [a if b else jnp.broadcast_to(a, (size, *a.shape)) for a, b in zip(args, batched)]
+        in_turn = partial(jax.lax.map, lambda one: single(*one))
+        together = jax.vmap(lambda one: fn(*one))
+        return jax.lax.platform_dependent(full, cpu=in_turn, default=together), True
 
-    traced_once = jax.jit(single, inline=True)
-    return lambda *args: by_lane(on_numpy, *args) if on_host(args[0]) else traced_once(*args)
-
-
-def _lapack(name: str, matrix: np.ndarray) -> Callable:
-    return getattr(linalg.lapack, ("s" if matrix.dtype == np.float32 else "d") + name)
+    return jax.jit(single, inline=True)
 
 
-def _numpy_cholesky(matrix: np.ndarray) -> np.ndarray:
-    factor, failed = _lapack("potrf", matrix)(matrix.T, overwrite_a=True)
-    return factor.T * np.nan if failed else factor.T
+def _solve_lower(lower: Array, values: Array) -> Array:
+    return jax.lax.linalg.triangular_solve(lower, values, left_side=True, lower=True)
 
 
-def _jax_least_squares(matrix: Array, values: Array) -> Array:
-    q, r = jnp.linalg.qr(matrix)
-    return jax.scipy.linalg.solve_triangular(r, q.T @ values)
+@one_at_a_time
+def _one_jax_root(matrix: Array) -> Array:
+    lower = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return _solve_lower(lower, jnp.eye(len(matrix), dtype=matrix.dtype))
 
 
-def _numpy_least_squares(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
-    q, r = np.linalg.qr(matrix)
-    return linalg.solve_triangular(r, q.T @ values, check_finite=False)
+def _jax_root(matrix: Square) -> Square:
+    return _one_jax_root(matrix) if matrix.ndim == 2 else jax.vmap(_jax_root)(matrix)
 
 
-_lower_factor = _by_library(
-    _numpy_cholesky, partial(jax.lax.linalg.cholesky, symmetrize_input=False)
-)
-_lower_inverse = _by_library(
-    lambda lower: _lapack("trtri", lower)(lower.T, overwrite_c=True)[0].T,
-    lambda lower: jax.scipy.linalg.solve_triangular(
-        lower, jnp.eye(len(lower), dtype=lower.dtype), lower=True
-    ),
-)
-_cho_solve = _by_library(
-    lambda lower, values: _lapack("potrs", lower)(lower.T, values)[0],
-    lambda lower, values: jax.scipy.linalg.cho_solve((lower, True), values),
-)
-least_squares = _by_library(_numpy_least_squares, _jax_least_squares)
-# As columns, from the least eigenvalue up.
-eigenvectors = _by_library(
-    lambda matrix: np.linalg.eigh(np.nan_to_num(matrix))[1],
-    lambda matrix: jnp.linalg.eigh(matrix)[1],
-)
+def solve_lower(lower: Square, values: Square) -> Square:
+    if on_host(lower):
+        return lapack_routine("trtrs", lower)(lower, values, lower=True)[0]
+    return one_at_a_time(_solve_lower)(lower, values)
 
 
-def _with_least_jitter(factorise: Callable, matrix: Square) -> tuple[Square, Array]:
-    def attempt(state: tuple[Square, Array]) -> tuple[Square, Array]:
-        jitter = state[1] * JITTER_GROWTH
-        return factorise(matrix, jitter), jitter
-
-    xp, least = namespace(matrix), JITTER_IN_EPS * eps_of(matrix)
-    start = xp.full_like(matrix, np.nan), xp.asarray(least / JITTER_GROWTH, matrix.dtype)
-    return while_loop(lambda state: xp.isnan(state[0][-1, -1]) & (state[1] < 10), attempt, start)
-
-
-def _cholesky(matrix: Square, jitter: Array) -> Square:
-    return _lower_factor(_with_diagonal(matrix.copy(), matrix.diagonal() + jitter))
-
-
-def _inverse_root(matrix: Square, jitter: Array) -> Square:
-    return _lower_inverse(_cholesky(matrix, jitter))
-
-
-def _inverse_root_by_panels(matrix: Square, jitter: Array) -> Square:
-    """Grow R a few rows at a time. It is mostly matrix products: faster, but less exact."""
-    order = len(matrix)
-    width = -(-order // min(order // PANEL, MAX_PANELS))
-    root = _inverse_root(matrix[:width, :width], jitter)
-    for start in range(width, order, width):
-        rows = matrix[start : start + width]
-        factor_rows = times_transposed(rows[:, :start], root)
-        corner = rows[:, start : start + width] - times_transposed(factor_rows, factor_rows)
-        corner = _inverse_root(corner, jitter)
-        new_rows = jnp.concatenate([-(corner @ factor_rows) @ root, corner], axis=1)
-        root = jnp.concatenate([jnp.pad(root, ((0, 0), (0, len(rows)))), new_rows])
-    return root
+def eigenvectors(matrix: Square) -> Square:
+    """As columns."""
+    if on_host(matrix):
+        return np.linalg.eigh(np.nan_to_num(matrix))[1]
+    return one_at_a_time(lambda matrix: jnp.linalg.eigh(matrix)[1])(matrix)

@@ -1,6 +1,6 @@
 """What differs between concrete values and values under jit, vmap or grad."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -38,19 +38,13 @@ def widest_float() -> np.dtype:
 
 
 @contextmanager
-def exact_arithmetic(float64: bool) -> Iterator[None]:
+def exact_arithmetic(float64: bool, products: str = "highest") -> Iterator[None]:
     """Full-precision products, and float64 if asked for, with no global setting changed."""
     with (
         jax.enable_x64(float64 or widest_float() == np.float64),
-        jax.default_matmul_precision("highest"),
+        jax.default_matmul_precision(products),
     ):
         yield
-
-
-def roughly(fn: Callable[..., T], *args: object) -> T:
-    """`fn` with its products on tensor cores: TF32 on a GPU, and three bfloat16 passes on a TPU."""
-    with jax.default_matmul_precision("tensorfloat32"):
-        return fn(*args)
 
 
 def to_host(tree: T) -> T:

@@ -1,43 +1,51 @@
-"""Solving with the true Hessian, which is known only through passes over the data.
+"""Conjugate gradients, for a Hessian that is known only through its products.
 
-JAX's own `cg` cannot run on NumPy, or say how far it got.
+SciPy's and JAX's own measure the residual in the plain norm, which the columns' units distort.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jax_linclass.core.arrays import Array, namespace
 from jax_linclass.core.losses import Scalar
-from jax_linclass.rows.block import Rows
-from jax_linclass.runtime.control import choose, while_loop
-from jax_linclass.solver.plan import Inverse
-from jax_linclass.solver.problem import Logits, Problem, Theta, dot, hessian_times
+from jax_linclass.runtime.arrays import dot
+from jax_linclass.runtime.trees import Flag, while_loop
+
+Linear = Callable[[Array], Array]
 
 
-def solve_hessian(
-    rows: Rows,
-    problem: Problem,
-    logits: Logits,
-    preconditioner: Inverse,
-    rhs: Theta,
-    tol: float,
-    max_iter: int,
-) -> tuple[Theta, Scalar]:
-    """The solution by preconditioned conjugate gradients, and its relative residual."""
+class Solved(NamedTuple):
+    solution: Array
+    error: Scalar  # the relative residual, in the preconditioner's norm
+    gain: Scalar  # the fall in the quadratic whose minimum is the solution
+    n_products: Array
+
+
+def conjugate_gradient(
+    times: Linear,
+    precondition: Linear,
+    rhs: Array,
+    tol: float | Scalar,
+    max_iter: int | Array,
+    stops: Callable[[Array, Scalar], Flag] | None = None,
+) -> Solved:
+    """`stops` may end it early, given the solution and the gain so far."""
+    xp = namespace(rhs)
 
     def iterate(state: tuple) -> tuple:
-        solution, residual, direction, size, count = state
-        product = hessian_times(rows, problem, logits, direction)
+        (solution, error, gain, count), residual, direction, size, _ = state
+        product = times(direction)
         curvature = dot(direction, product)
-        length = choose(curvature > 0, size / curvature, 0)
-        residual = residual - length * product
-        solved = preconditioner.solve(residual)
-        new_size = dot(residual, solved)
-        count = count + choose(curvature > 0, 1, max_iter)
-        direction, solution = solved + new_size / size * direction, solution + length * direction
-        return solution, residual, direction, new_size, count
+        length = xp.where(curvature > 0, size / curvature, 0)
+        solution, residual = solution + length * direction, residual - length * product
+        gain = gain + length * size / 2
+        new_size = dot(residual, solved := precondition(residual))
+        error = (abs(new_size) / first_size) ** 0.5
+        going = (error > tol) & (count + 1 < max_iter) & (curvature > 0)
+        going = going if stops is None else going & ~stops(solution, gain)
+        direction = solved + new_size / size * direction
+        return Solved(solution, error, gain, count + 1), residual, direction, new_size, going
 
-    solved = preconditioner.solve(rhs)
-    first_size = dot(rhs, solved)
-    solution, _, _, size, _ = while_loop(
-        lambda state: (state[3] > tol**2 * first_size) & (state[4] < max_iter),
-        iterate,
-        (0 * rhs, rhs, solved, first_size, 0),
-    )
-    return solution, (abs(size) / choose(first_size > 0, first_size, 1)) ** 0.5
+    first_size = dot(rhs, solved := precondition(rhs))
+    start = Solved(0 * rhs, xp.sign(first_size), 0 * first_size, 0)
+    return while_loop(lambda s: s[-1], iterate, (start, rhs, solved, first_size, first_size > 0))[0]

@@ -1,62 +1,69 @@
-"""Rough seconds for the solver's kinds of work, from the shape of the rows and the hardware."""
+"""What the solver's work costs, in passes over the data.
+
+The figures come from shapes and the hardware's profile, never from a clock, so that runs repeat.
+"""
 
 from typing import NamedTuple
 
-from jax_linclass.runtime.profile import Profile
+from jax_linclass.runtime.profile import HOST, Profile
 
-VALUES_PER_ROW = 5  # beside the logits
-VALUES_PER_PARAMETER = 10  # in L-BFGS's vector work
-GATHERS_PER_INDEX = 3
-PASS_LAUNCHES = 2
+VALUES_PER_PARAMETER = 3  # in L-BFGS's work on vectors
+GATHERS_PER_INDEX = 2
+# The bytes that a product moves for each 4 of x: with one line, or with several, as BLAS then
+# copies x into panels.
+LINE_BYTES, PANEL_BYTES = 4, 10
+SCORING_PASSES = 0.2  # for each row's curvature
+EIGENVECTOR_FACTORS = 10  # their cost, in Cholesky factors
+MOST_OVERSAMPLING = 25
 
 
 class Costs(NamedTuple):
     profile: Profile
-    n: int  # rows on one device, or in one chunk
-    order: int  # columns, with the bias
+    n: int  # rows on one device
+    m: int  # columns, with the bias
     k: int
     entries_per_row: float | None  # None if dense
     words: int  # in a value: 1 for float32 and 2 for float64
-    in_memory: bool = True
-    lanes: int = 1  # that share each reading of x, and each launch
+    samples: bool  # whether NumPy can draw from the rows
 
     @property
-    def rough(self) -> bool:
-        """Whether tensor cores can take the products."""
-        return self.profile.tensor_flops_per_s > 0 and self.words == 1 and not self.entries_per_row
-
-    def values(self, count: float) -> float:
-        return count * self.profile.value_s
-
-    def reading(self, entries: float) -> float:
-        return 4 * self.words * entries / self.profile.bytes_per_s
-
-    def products(self, multiplications: float) -> float:
-        rate = self.profile.tensor_flops_per_s if self.rough else self.profile.matmul_flops_per_s
-        return 2 * self.words * multiplications / rate
-
-    def inverse(self, order: int) -> float:
-        """A Cholesky factor and its inverse."""
-        flops = 2 / 3 * order**3 * self.words
-        return flops / self.profile.factor_flops_per_s + self.profile.launch_s
-
-    def eigenvectors(self, order: int) -> float:
-        return 10 * self.inverse(order)
-
-    def gathers(self, per_entry: float) -> float:
-        return self.n * (self.entries_per_row or 0) * per_entry * self.profile.gather_s
-
-    def gram_row(self, count: int) -> float:
-        """One row's part in `count` Gram matrices. Many of them share the row's products."""
-        copies = 0.5 if self.order <= count else 5
-        return count * (self.products(self.order**2) + self.reading(copies * self.order))
-
-    def one_pass(self) -> float:
-        """The objective and its gradient, and the rest of a step, for each lane."""
-        n, order, k = self.n, self.order, self.k
-        if self.entries_per_row is None:
-            entries = self.reading(n * order / self.lanes) + self.products(2 * n * order * k)
+    def pass_seconds(self) -> float:
+        """For the objective and its gradient, and the rest of a step."""
+        profile, n, m, k, entries_per_row, words, _ = self
+        if entries_per_row is None:
+            moving = (LINE_BYTES if k == 1 else PANEL_BYTES) / profile.bytes_per_s
+            products = words * n * m * (4 * k / profile.matmul_flops_per_s + moving)
         else:
-            entries = self.gathers(GATHERS_PER_INDEX / self.lanes + k)
-        values = n * (VALUES_PER_ROW + k) + VALUES_PER_PARAMETER * k * order
-        return entries + self.values(values) + PASS_LAUNCHES * self.profile.launch_s / self.lanes
+            products = n * entries_per_row * (GATHERS_PER_INDEX + k) * profile.gather_s
+        vectors = VALUES_PER_PARAMETER * k * m * HOST.value_s
+        return products + words * n * (k + 1) * profile.value_s + vectors + profile.launch_s
+
+    def grams(self, n_rows: int, order: int, count: int = 1) -> float:
+        """`count` Gram matrices of this order, from all rows or a sample."""
+        profile = HOST if self.samples else self.profile
+        per_entry = order / profile.matmul_flops_per_s + PANEL_BYTES / profile.bytes_per_s
+        seconds = n_rows * order * self.words * per_entry + profile.launch_s / 2
+        if n_rows < self.n:
+            gathered = 0 if self.entries_per_row else n_rows * self.m / 2
+            seconds += (gathered + 2 * self.n) * HOST.value_s + 2 * HOST.launch_s
+        return SCORING_PASSES + count * seconds / self.pass_seconds
+
+    def factors(self, order: int, count: int = 1) -> float:
+        """Cholesky factors and their inverses, which NumPy makes."""
+        seconds = order**3 * self.words / HOST.factor_flops_per_s + 2 * order**2 * HOST.value_s
+        return count * (seconds + HOST.launch_s / 2) / self.pass_seconds
+
+    def hessian(self, n_rows: int, order: int) -> float:
+        return self.grams(n_rows, order) + self.factors(order)
+
+    def shared_basis(self, n_rows: int) -> float:
+        return self.grams(n_rows, self.m, 3) + self.factors(self.m, EIGENVECTOR_FACTORS)
+
+    def sample_rows(self, order: int, passes: float, count: int = 1) -> int:
+        """As many as `passes` pay for, but enough to determine a matrix. Or all, if as quick."""
+        least = 3 * order + 500
+        if not self.samples or least >= self.n:
+            return self.n
+        price = self.grams(self.n, order, count)
+        size = int(max(min(self.n * passes / price, MOST_OVERSAMPLING * least), least))
+        return size if size < self.n and 1.1 * self.grams(size, order, count) < price else self.n

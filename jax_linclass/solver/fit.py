@@ -7,9 +7,10 @@ from jax.sharding import Mesh
 from jax_linclass.core.model import Params
 from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
 from jax_linclass.inputs.hints import public
-from jax_linclass.solver.optimum import WarmStart, optimum, proved
+from jax_linclass.solver.optimum import optimum, proved
 from jax_linclass.solver.result import Fit
-from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, open_task
+from jax_linclass.solver.solve import Start
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, Options, open_task
 
 
 @public
@@ -24,7 +25,7 @@ def fit(
     *,
     bias: bool = True,
     init: Params | None = None,
-    tol: float = DEFAULT_TOL,
+    tol: float | None = None,
     max_iter: int = DEFAULT_MAX_ITER,
     mesh: Mesh | None = None,
     jit: bool | None = None,
@@ -44,11 +45,12 @@ def fit(
         n_classes: K, if some class has no rows or the labels are traced.
         bias: whether to fit `b`.
         init: parameters to start from.
-        tol: the `gap` to prove, relative to the objective.
+        tol: the `gap` to prove, relative to the objective. It is 1e-7 by default, or 1e-5 under a
+            trace that has only float32.
         max_iter: the most steps to take.
         mesh: devices to share the rows among. Across processes, each passes its own rows.
-        jit: True compiles the solver with XLA, and False runs it at once on NumPy. By default, host
-            data runs at once unless the work would repay compiling.
+        jit: True compiles the passes over x with XLA, and False makes them on NumPy. By default,
+            they are compiled only for a mesh, or for an accelerator that would repay it.
         progress: outside a trace, called at each step with the iteration, the objective and the
             last bound on the gap, which is infinite until the end is near.
 
@@ -67,5 +69,5 @@ def fit(
         progress(int(step.n_iter), float(step.objective), float(step.gap))
 
     batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
-    task = open_task(batch, n_classes, options, (l2, init), l1)
-    return proved(task, optimum(task, l2, l1, WarmStart(init), report=progress and report))
+    task = open_task(batch, n_classes, options, (l2, l1, init))
+    return proved(task, optimum(task, l2, l1, Start(init), report=progress and report))

@@ -1,138 +1,98 @@
-"""Weighted Gram matrices of the scaled columns and a column of ones, whole or from a sample."""
+"""Weighted Gram matrices of the design matrix, A' diag(h) A, and the loss's Hessian from them."""
 
-import math
 from collections.abc import Callable
-from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float
 
-from jax_linclass.core.arrays import namespace
-from jax_linclass.inputs.batch import Matrix
-from jax_linclass.rows.block import Block, Stack, times_rows
-from jax_linclass.rows.sparse import Sparse
-from jax_linclass.runtime.arrays import appended, eps_of, materialised, on_host, set_at
-from jax_linclass.runtime.control import each, fold, known_true
-from jax_linclass.solver.problem import PerRow, Scale
-from jax_linclass.solver.tails import derivatives
+from jax_linclass.core.arrays import Array, namespace
+from jax_linclass.core.losses import PerClass
+from jax_linclass.rows.design import Design
+from jax_linclass.runtime.arrays import materialised, on_host, set_at, times_transposed
+from jax_linclass.runtime.linalg import Square
+from jax_linclass.runtime.trees import fold, total
 
 T = TypeVar("T")
-Design = Float[Array, "m d+1"]
+Transposed = Float[Array, "*k m rows"]  # A', or one for each class
 
-PIECE_ENTRIES = 2**22  # the most of a sparse matrix or of a product that is held densely at once
-FEWEST_PIECE_ROWS = 256
-CACHED_ENTRIES = 2**16
-
-
-def design(x: Float[Array, "m d"], scale: Scale) -> Design:
-    return appended(x * (1 / scale[:-1]), 1)
+PIECE_ENTRIES = 2**23  # the most that a product holds of its rows at once
+CACHED_ENTRIES = 2**17
 
 
-def gram(rows: Design, h: Float[Array, " m"]) -> Float[Array, "d+1 d+1"]:
-    """sum_i h_i x_i x_i'."""
-    if on_host(rows) and known_true(h.min() >= 0):  # BLAS has a symmetric product, at half the cost
-        weighted = rows * np.sqrt(h)[:, None]
-        return weighted.T @ weighted
-    return materialised(rows.T * h) @ rows  # XLA's faster kernel needs this layout
+def gram(a: Transposed, h: Float[Array, " rows"]) -> Square:
+    """h must not be negative."""
+    if on_host(a):  # BLAS has a symmetric product, at half the cost
+        return times_transposed(weighted := a * np.sqrt(h), weighted)
+    return times_transposed(materialised(a * h), a)
 
 
-def grams(rows: Design, h: Float[Array, "J m"], lanes: bool = False) -> Float[Array, "J d+1 d+1"]:
-    """One for each line of weights. Many lines, or `lanes` of a vmap, share the rows' products."""
-    m, order = rows.shape
-    if (lanes or order <= len(h)) and m * order**2 <= PIECE_ENTRIES:
-        if on_host(rows):  # which pays for each product, and not for picking them
-            one, other, place = pairs_of(order)
-            columns = rows.T.copy()
-            return (h @ (columns[one] * columns[other]).T)[:, place]
-        return (h @ (rows[:, :, None] * rows[:, None]).reshape(m, -1)).reshape(-1, order, order)
-    if len(h) > 1 and h.size * order <= PIECE_ENTRIES // 8:
-        weighted = (h[:, None, :] * rows.T).reshape(-1, m)
-        return (weighted @ rows).reshape(-1, order, order)
-    return each(lambda line: gram(rows, line), h)
-
-
-@lru_cache(32)
-def pairs_of(order: int) -> tuple[Matrix, Matrix, Matrix]:
-    """The entries of a symmetric matrix, each once, and for every entry its place among those."""
-    one, other = np.array(np.tril_indices(order), np.int32)  # the same with or without x64
-    place = np.zeros((order, order), np.int32)
+def grams(a: Transposed, h: Float[Array, "*lines rows"]) -> Float[Array, "*lines m m"]:
+    """One for each line of weights, which all share the products of the columns."""
+    one, other = np.tril_indices(len(a))
+    place = np.zeros((len(a), len(a)), np.int32)
     place[one, other] = place[other, one] = np.arange(len(one))
-    return one, other, place
+    products = times_transposed(h.reshape(-1, h.shape[-1]), a[one] * a[other])
+    return products.take(place, axis=-1).reshape(*h.shape[:-1], *place.shape)
 
 
-def row_hessians(z: PerRow, weight: Float[Array, " rows"]) -> Float[Array, "pairs rows"]:
-    """Each row's weighted second derivative in its logits, by `pairs_of`."""
-    row, (one, other, place) = derivatives(z), pairs_of(len(z))
-    if len(z) == 1:
-        return row.curvature() * weight
-    between = (row.p * -weight)[one] * row.p[other]
-    return set_at(between, place.diagonal(), row.curvature() * weight, reuse=True)
+def row_hessians(p: PerClass) -> Float[Array, "k k *rows"]:
+    """diag(p) - p p', with each diagonal entry as the sum of the others, which keeps its digits."""
+    xp, own = namespace(p), np.eye(len(p), dtype=bool).reshape(len(p), len(p), *[1] * (p.ndim - 1))
+    if len(p) == 2:
+        return (p[0] * p[1])[None, None]
+    between = xp.where(own, 0, p * p[:, None])
+    return xp.where(own, between.sum(axis=0), -between)
 
 
-def kronecker_gram(
-    rows: Design, h: Float[Array, "pairs m"], lanes: bool = False
-) -> Float[Array, "k*(d+1) k*(d+1)"]:
-    """sum_i h_i (x) x_i x_i', for symmetric h_i by `pairs_of`, in the order of `theta.ravel()`."""
-    k, order, blocks = math.isqrt(2 * len(h)), rows.shape[1], grams(rows, h, lanes)
-    if k == 1:
-        return blocks[0]
-    return blocks[pairs_of(k)[2]].transpose(0, 2, 1, 3).reshape(k * order, k * order)
+def kronecker_gram(a: Transposed, h: Float[Array, "k k *fits rows"]) -> Square:
+    """The sum over the rows of h (x) a a', in the order of `theta.ravel()`, for any small h."""
+    xp, order = namespace(h), len(h) * len(a)
+    blocks = grams(a, h) if h[..., 0].size >= len(a) else times_transposed(a * h[..., None, :], a)
+    return xp.moveaxis(blocks, (0, 1), (-4, -2)).reshape(*h.shape[2:-1], order, order)
 
 
-def over_rows(
-    product: Callable[..., T], x: Matrix, scale: Scale, h: Float[Array, "*J rows"], copies: int = 1
+def loss_hessian(a: Transposed, p: PerClass, weight: Float[Array, " rows"]) -> Square:
+    """The same for diag(p) - p p'. Between classes it is -(p a) (p a)', which is one product."""
+    xp, (k, m) = namespace(p), (len(p), a.shape[-2])
+    if k == 2:
+        return gram(a.reshape(m, -1), p[0] * p[1] * weight)
+    stacked = (a * (p * xp.sqrt(weight))[:, None]).reshape(k * m, -1)
+    hessian, own = (-times_transposed(stacked, stacked)).reshape(k, m, k, m), np.arange(k)
+    if a.ndim == 2 and on_host(a):  # the blocks of a row add up to zero
+        hessian[own, :, own] = 0
+        within = -hessian.sum(axis=2)
+    else:
+        others = (1 - np.eye(k, dtype=p.dtype)) @ p
+        within = times_transposed(a * (p * others * weight)[:, None], a)
+    if on_host(a):
+        return set_at(hessian, (own, slice(None), own), within).reshape(k * m, k * m)
+    is_own = np.eye(k, dtype=bool)[:, None, :, None]
+    return xp.where(is_own, within[:, :, None], hessian).reshape(k * m, k * m)
+
+
+def in_pieces(
+    product: Callable[..., T], design: Design, weight: Array, width: int, *lines: Array
 ) -> T:
-    """`product(design, h)` for a block's x, a few rows at a time if it is sparse or if `product`
-    makes many `copies` of it."""
-    xp, n = namespace(h), h.shape[-1]
-    size = min(n, max(PIECE_ENTRIES // (copies * len(scale)), FEWEST_PIECE_ROWS))
-    if not isinstance(x, Sparse) and (copies == 1 or size == n):
-        return product(design(x, scale), h)
+    """The sum of `product(A', weight, *lines)` over a few rows at a time.
+
+    `width` is how many entries the product holds for each row.
+    """
+    n, on_numpy = weight.shape[-1], on_host(weight)
+    size = max(PIECE_ENTRIES // width, 256)
+    size = min(size, max(CACHED_ENTRIES // width, 4 * width)) if on_numpy else size
+    if n <= size:
+        return product(design.dense(), weight, *lines)
+    count = -(-n // size)
+    size = -(-n // count)
+    if on_numpy:
+        return total(
+            product(design.dense(rows), weight[..., rows], *(line[..., rows] for line in lines))
+            for rows in (slice(start, start + size) for start in range(0, n, size))
+        )
 
     def piece(rows: Array) -> T:
-        within = xp.minimum(rows, n - 1)
-        values = x.dense_rows(rows) if isinstance(x, Sparse) else x[within]
-        return product(design(values, scale), h[..., within] * (rows < n))
+        own = (line.take(rows, axis=-1, mode="clip") for line in (weight, *lines))
+        return product(design.dense(rows), next(own) * (rows < n), *own)
 
-    return fold(piece, xp.arange(-(-n // size) * size).reshape(-1, size))
-
-
-def row_lengths(block: Block, scale: Scale) -> Float[Array, " rows"]:
-    """A rare dummy column has a small scale, so its rows are long, and samples include them."""
-    if block.length is not None:
-        return block.length
-    return 1 + times_rows(1 / scale[None, :-1], abs(block.x))[0]
-
-
-def spread_sample(stack: Stack, scale: Scale, size: int) -> Block:
-    """Distinct rows with their own weights."""
-    places, factor = draw(stack.map(lambda block: row_lengths(block, scale) * block.weight), size)
-    block, xp = stack.take(places), namespace(factor)
-    fresh = (factor > 0) & (places != xp.append(-1, places[:-1]))
-    return block._replace(weight=xp.where(fresh, block.weight, 0))
-
-
-def over_sample(fn: Callable[..., T], score: Float[Array, " n"], size: int, order: int) -> T:
-    """The sum of `fn(places, factor)` over a `draw`, which NumPy takes in pieces that suit the
-    cache: fresh memory for the whole sample would cost more than its products."""
-    least = max(CACHED_ENTRIES // order, 2 * order) if on_host(score) else size
-    n_pieces = math.gcd(size, 2 ** int(math.log2(max(size // least, 1))))
-    pieces = tuple(part.reshape(n_pieces, -1) for part in draw(score, size))
-    return fold(lambda piece: fn(*piece), pieces, heavy=True)
-
-
-def draw(score: Float[Array, " n"], size: int) -> tuple[Int[Array, " size"], Float[Array, " size"]]:
-    """Places with chances in proportion to `score`, and 1 / chance, which is 0 for a blank.
-
-    This is Madow's systematic sampling, so it needs no key and the same data gives the same fit.
-    """
-    xp = namespace(score)
-    score = score / (score.sum() + float(np.finfo(score.dtype).tiny))
-    certain = score * size >= 1
-    rest, n_rest = (score * ~certain).sum() + eps_of(score), size - certain.sum(dtype=score.dtype)
-    chance = xp.where(certain, 1, xp.minimum(score * (n_rest / rest), 1))
-    places = xp.searchsorted(xp.cumsum(chance), xp.arange(size, dtype=score.dtype) + 0.5)
-    chance = appended(chance, 0)[places]
-    # A row with no chance can be hit only through rounding in the running sum.
-    return places, xp.where(chance > 0, 1 / chance, 0)
+    return fold(piece, namespace(weight).arange(count * size).reshape(count, size))

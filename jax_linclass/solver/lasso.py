@@ -1,60 +1,137 @@
-"""The step under an L1 penalty: a proximal Newton step, improved by L-BFGS.
+"""The step under an L1 penalty: damped proximal Newton on a working set of single weights.
 
-Minimising the quadratic model plus the penalty says which weights are zero and what signs the
-rest have. With the signs fixed the objective is smooth.
+Each step fixes a sign for every weight in the set. The objective is then smooth, and `orthant.py`
+minimises its quadratic model, with no weight crossing zero. So zeros are exact.
 """
 
-from jax_linclass.core.arrays import namespace
+from typing import NamedTuple
+
+from jax.tree_util import Partial
+
+from jax_linclass.core.arrays import Array, namespace
 from jax_linclass.core.losses import Scalar
-from jax_linclass.runtime.control import choose
-from jax_linclass.solver.lbfgs import Pairs, quasi_newton_step
-from jax_linclass.solver.plan import Measured
-from jax_linclass.solver.problem import Point, Problem, Theta, dot
-from jax_linclass.solver.quadratic import growth
+from jax_linclass.rows.block import Rows
+from jax_linclass.runtime.arrays import eps_of, on_host, set_at
+from jax_linclass.runtime.trees import Flag
+from jax_linclass.solver.objective import (
+    Mask,
+    PerColumn,
+    Point,
+    Probabilities,
+    Problem,
+    Theta,
+    hessian_times,
+    row_curvature,
+)
+from jax_linclass.solver.orthant import Minimised, Orthant, Values, by_projected_gradients
+from jax_linclass.solver.preconditioners.diagonal import build_diagonal
+
+FIRST_DAMPING = 0.03  # Levenberg's. Ties between dummies or classes make the Hessian singular.
+LESS_DAMPING, MORE_DAMPING, LEAST_DAMPING_IN_EPS = 1 / 8, 8, 16
+PULL = 3  # of a weight's slope on its damping
+WEAK_L2 = 1e-4
+FEWEST_NEW, GROWTH = 100, 0.75  # weights that may enter in a step, and their share of those in use
+TIGHTEST_SOLVE, LOOSEST_SOLVE = 0.03, 0.3
 
 
-def l1_change(problem: Problem, theta: Theta, step: Theta) -> Scalar:
-    return (growth(theta, step) @ problem.l1).sum()
+class WorkingSet(NamedTuple):
+    theta: Theta
+    sign: Theta  # that each weight keeps in this step; 0 if it has no L1 penalty
+    slope: Theta  # of the objective, in that orthant
+    used: Mask
 
 
-def lasso_step(
-    problem: Problem, curvature: Measured, pairs: Pairs, scaling: Scalar, point: Point
-) -> tuple[Theta, Scalar]:
-    """A descent step that ends on exact zeros, and L-BFGS's new scaling of the curvature."""
-    xp, (theta, _, gradient) = namespace(point.theta), point
-    curvature = curvature.trusted(problem, gradient)
-    plain, pull = curvature.l1_step(problem, theta, scaling * gradient, scaling * problem.l1)
-    sign, smooth = xp.sign(theta + plain), problem.l1 == 0
-    active = problem.free & (smooth | (sign != 0))
-
-    inverse = curvature.inverse(problem._replace(free=active))
-    slope = xp.where(active, gradient + problem.l1 * sign + pull / scaling, 0)
-    step, new_scaling = quasi_newton_step(pairs, inverse, slope)
-    kept = active & (smooth | ((theta + step) * sign > 0))
-    step = xp.where(kept, step, -theta * problem.free)
-
-    def gain(step: Theta) -> Scalar:
-        return -dot(gradient, step) - l1_change(problem, theta, step)
-
-    # Cutting a step off at zero spoils it if the other weights relied on the part that was cut.
-    cut = (active & ~kept).any() & problem.plan.curvature.complete
-    improved = pairs.inverse.any() & ~cut & (gain(step) > gain(plain) / 2)
-    return choose(improved, step, problem.centred(plain)), new_scaling
+def choose_working_set(problem: Problem, point: Point, squares: PerColumn) -> WorkingSet:
+    """The weights in use, and some of the zeros along which the objective falls fastest."""
+    assert problem.l1 is not None
+    xp, (theta, _, gradient, _) = namespace(point.theta), point
+    sign = xp.sign(xp.where(theta != 0, theta, -gradient)) * (problem.l1 > 0)
+    slope, used = gradient + problem.l1 * sign, problem.active(theta)
+    falls = xp.where(problem.free & ~used, -sign * slope, 0)
+    if len(theta) > 1:
+        # With all its classes, a column would have a direction that no logit sees.
+        whole = ((falls > 0) | used | ~problem.free).all(axis=0) & (problem.l2 < WEAK_L2)
+        least = xp.where(falls > 0, falls, xp.inf).argmin(axis=0)
+        falls = xp.where(whole & (xp.arange(len(theta))[:, None] == least), 0, falls)
+    wanting, falls = falls > 0, falls / xp.sqrt(squares)
+    room = xp.maximum(xp.minimum(FEWEST_NEW, problem.n_rows // 2), GROWTH * used.sum()).astype(int)
+    if on_host(theta) and wanting.sum() <= room:
+        return WorkingSet(theta, sign, slope, used | wanting)
+    ranked = xp.sort(-falls[wanting] if on_host(theta) else xp.where(wanting, -falls, 0).ravel())
+    entering = wanting & (-falls <= ranked[xp.minimum(room, len(ranked) - 1)])
+    return WorkingSet(theta, sign, slope, used | entering)
 
 
-def recentred(problem: Problem, point: Point) -> Point:
-    """The same probabilities at the least penalty, which steps miss in a column of huge units.
+def recentred(problem: Problem, theta: Theta, step: Theta) -> Theta:
+    """The step to the same probabilities at the least penalty.
 
     What all classes should give up is a median: of their weights, and of the points at which the
     L2 term would balance each number of signs (Li and Osher, 2009).
     """
-    xp, (theta, objective, gradient), l2 = namespace(point.theta), point, problem.l2
-    k, n_present = len(theta), problem.present.sum(dtype=theta.dtype)
-    surplus = n_present - 2 * xp.arange(k + 1, dtype=theta.dtype)[:, None]
-    balances = xp.where(surplus == 0, 0, surplus * problem.l1 / (l2 * n_present))
-    balances = balances + xp.where(l2 > 0, problem.centring @ theta, 0)
+    if (k := len(theta)) == 1:
+        return step
+    xp, step, l1, l2 = namespace(step), problem.centred(step), problem.l1, problem.l2
+    assert l1 is not None
+    moved = xp.where(problem.present, theta + step, 0)
+    n_present = problem.present.sum(dtype=step.dtype)
+    busy: slice | Array = slice(None)
+    if on_host(step):  # most columns of wide data are zero in most classes, and stay so
+        crowded = 2 * (moved != 0).sum(axis=0) >= n_present
+        busy = (crowded | (abs(l2 * moved.sum(axis=0)) > l1)).nonzero()[0]
+    moved, l1, l2 = moved[:, busy], l1[busy], l2[busy]
+    surplus = n_present - 2 * xp.arange(k + 1, dtype=step.dtype)[:, None]
+    balances = xp.where(surplus == 0, 0, surplus * l1 / (l2 * n_present))
+    balances += xp.where(l2 > 0, moved.sum(axis=0) / n_present, 0)
     balances = xp.where(surplus < -n_present, -xp.inf, balances)
-    points = xp.concatenate([xp.where(problem.present, theta, xp.inf), balances])
-    move = -xp.where(problem.free & (problem.l1 > 0), xp.sort(points, axis=0)[k], 0)
-    change = l1_change(problem, theta, move) + dot(l2 * move, theta + move / 2)
-    return Point(theta + move, objective + change, gradient + l2 * move)
+    points = xp.concatenate([xp.where(problem.present, moved, xp.inf), balances])
+    shared = xp.where(problem.free[:, busy] & (l1 > 0), xp.sort(points, axis=0)[k], 0)
+    zeroed = (moved == shared) & (shared != 0)
+    return set_at(
+        step, (slice(None), busy), xp.where(zeroed, -theta[:, busy], step[:, busy] - shared)
+    )
+
+
+def damped(diagonal: Values, damping: Scalar | float, slope: Values, squares: Values) -> Values:
+    """The Hessian's diagonal.
+
+    A column that only certain rows use has no curvature left, so its slope limits its step too.
+    """
+    least = LEAST_DAMPING_IN_EPS * eps_of(diagonal)
+    return diagonal * (1 + damping + least) + (PULL * damping) * abs(slope) * squares
+
+
+def next_damping(damping: Scalar | float, trusted: Flag | bool) -> Scalar:
+    """Less if the model was minimised and its step was taken whole, and otherwise more."""
+    xp = namespace(damping)
+    return xp.where(trusted, LESS_DAMPING * damping, xp.minimum(MORE_DAMPING * damping, 1))
+
+
+def iterative_step(
+    rows: Rows,
+    problem: Problem,
+    at: Probabilities,
+    working: WorkingSet,
+    squares: PerColumn,
+    damping: Scalar | float,
+    tol: Scalar | float,
+) -> Minimised:
+    """From products with the Hessian."""
+    problem = problem._replace(free=working.used)
+    xp, base = namespace(squares), build_diagonal(rows, problem, Partial(row_curvature, at), None)
+    curvature = xp.where(base.inverse > 0, 1 / base.inverse, 0)
+    diagonal = damped(curvature, damping, working.slope, squares)
+    inverse, added = xp.where(diagonal > 0, 1 / diagonal, 0), diagonal - curvature
+
+    def times(v: Theta) -> Theta:
+        return hessian_times(rows, problem, at, v) + added * v
+
+    def precondition(on: Mask, v: Theta) -> Theta:
+        return base._replace(inverse=inverse * on).solve(v) * on
+
+    return by_projected_gradients(Orthant(*working, diagonal, times, precondition), tol)
+
+
+def solve_tolerance(decrement: Scalar | float, objective: Scalar) -> Scalar:
+    """Of the next iterative step, which is worth more digits nearer the optimum."""
+    left = abs(decrement / objective)
+    return namespace(objective).clip(left ** (1 / 8), TIGHTEST_SOLVE, LOOSEST_SOLVE)

@@ -1,93 +1,100 @@
-"""`optimum`: the attempts at a task, with short cuts for rows that NumPy works on."""
+"""`optimum`: a task's `Fit` under some penalties, by the eager loop or the traced one."""
 
-import math
 from collections.abc import Callable
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
+from jax_linclass.core.arrays import Array
 from jax_linclass.core.model import Params
 from jax_linclass.inputs.batch import Matrix, Numbers
 from jax_linclass.runtime.arrays import FLOAT32, FLOAT64
-from jax_linclass.runtime.meshes import spans_processes
-from jax_linclass.solver.attempting import COLD, Outcome, WarmStart, attempted
-from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status
-from jax_linclass.solver.row_space import in_row_space, suits_row_space
-from jax_linclass.solver.task import COLD_STEPS, Task
-from jax_linclass.solver.working_sets import on_working_sets, restricted, used_columns, with_zeros
+from jax_linclass.solver.eager import Solution
+from jax_linclass.solver.gap import Proof
+from jax_linclass.solver.objective import Problem
+from jax_linclass.solver.reductions import AllColumns, Reduction, reduction_of
+from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status, make_fit
+from jax_linclass.solver.rounding import with_rounding
+from jax_linclass.solver.solve import Start, solve
+from jax_linclass.solver.task import Task
+from jax_linclass.solver.traced.fit import traced_fit
 
 Report = Callable[[Fit], None]
 
-LONG_FIT = 2 * COLD_STEPS
+COLD = Start()
 LEAST_SEPARATING_SHARE = 1e-3  # of the largest column's part, for another to be named
+MOST_FLOAT32_LOGIT = 100  # that one weight may contribute, if it is to be rounded
+
+
+class Outcome(NamedTuple):
+    fit: Fit
+    warm: Start  # for a similar fit
+    direction: Float[Array, " d"] | None = None  # each column's part in separating the classes
 
 
 def optimum(
     task: Task,
     l2: Numbers,
     l1: Numbers,
-    warm: WarmStart = COLD,
+    start: Start = COLD,
     weights: Matrix = None,
     report: Report | None = None,
 ) -> Outcome:
     """The fit and its status. `weights` replace the data's own, and `report` sees each step."""
-    data, (l2, l1), n_spent = task.data, task.penalties(l2, l1), 0
-    if not data.at_once:
-        return _finished(task, attempted(task, l2, l1, warm, weights, report), weights, report)
-    if (columns := used_columns(task, l2, l1)) is not None:
-        return _on_columns(task, columns, l2, l1, warm, weights, report)
-    if suits_row_space(task, l2, l1, warm):
-        warm, n_spent = in_row_space(task, l2, warm, weights, report)
-        return attempted(task, l2, l1, warm, weights, report, n_spent, warm.row_space is not None)
-    n_steps = max(task.fewest_steps_to_compile(), LONG_FIT)
-    if task.screens(l1):
-        warm, n_spent = on_working_sets(task, l2, l1, warm, weights, report)
-    elif data.entries_per_row is None and n_steps < task.max_iter:
-        # A dense fit that outlasts its estimate goes on compiled, if that is any quicker.
-        first = attempted(replace(task, max_iter=math.ceil(n_steps)), l2, l1, warm, weights, report)
-        if first.fit.status != Status.ITERATION_LIMIT:
-            return first
-        warm, n_spent = first.warm, int(first.fit.n_iter)
-        if task.repays_compiling(min(2 * n_spent, task.max_iter - n_spent)):
-            later = WarmStart(warm.params)
-            outcome = attempted(task.compiled(), l2, l1, later, weights, report, n_spent)
-            fit, _, direction = _finished(task.compiled(), outcome, weights, report)
-            return Outcome(fit, warm._replace(params=fit.params), direction)
-    return attempted(task, l2, l1, warm, weights, report, n_spent)
+    l2, l1 = task.penalties(l2, l1)
+    start = start if start.params is None else start._replace(params=task.checked(start.params))
+    if task.data.traced:
+        fit = traced_fit(task, l2, l1, start.params, weights)
+        return Outcome(fit, Start(fit.params))
+    with task.working():
+        outcome = _eager_fit(task, reduction_of(task, l2, l1), l2, l1, start, weights, report)
+        fit = outcome.fit
+        if fit.status == Status.CONVERGED and fit.gap > task.tol * fit.objective:
+            # Rounding in the reduction has undone the proof.
+            start = Start(fit.params, None, int(fit.n_iter))
+            outcome = _eager_fit(task, AllColumns(task), l2, l1, start, weights, report)
+            return outcome._replace(warm=Start(outcome.fit.params))
+    return outcome
 
 
-def _on_columns(
-    task: Task,
-    columns: Matrix,
+def _eager_fit(
+    original: Task,
+    reduction: Reduction,
     l2: Matrix,
     l1: Matrix,
-    warm: WarmStart,
+    start: Start,
     weights: Matrix,
     report: Report | None,
 ) -> Outcome:
-    """The other columns are empty, so the proof on these is a proof on all."""
-    d, start = task.data.n_features, None
-    if warm.params is not None:
-        task.request(l2, l1, warm.params, FLOAT32)  # which checks the start
-        start = Params(np.asarray(warm.params.w)[columns], warm.params.b)  # type: ignore[arg-type]
-    watch = report and (lambda step: report(with_zeros(step, columns, d, l2, l1)))
-    fit = optimum(*restricted(task, columns, l2, l1), WarmStart(start), weights, watch).fit
-    fit = with_zeros(fit, columns, d, l2, l1)
-    return Outcome(fit, warm.staged(task.data, task.widest)._replace(params=fit.params))
+    task = reduction.task
+
+    def as_fit(solution: Solution, problem: Problem) -> Fit:
+        (theta, objective, *_), proof, status, n_iter, _ = solution
+        params = task.coordinates.params(theta.astype(FLOAT64), problem.present[:, 0])
+        params, gap = reduction.widened(params, objective, proof.gap, l2)
+        return make_fit(params, objective, gap, status, n_iter, l2, l1, task.bias)
+
+    watch = None if report is None else lambda *step: report(as_fit(*step))
+    start = start if start.params is None else start._replace(params=reduction.of(start.params))
+    solution, problem, direction = solve(task, *reduction.penalties(l2, l1), weights, start, watch)
+    fit = as_fit(solution, problem)
+    if report is not None:
+        report(fit)
+    if original.data.dtype == FLOAT32:
+        fit = narrowed(fit, solution.point.theta, problem, solution.proof, task.tol)
+    direction = None if direction is None else abs(direction).max(axis=0)[:-1]
+    return Outcome(fit, Start(fit.params, solution.method), direction)
 
 
-def _finished(task: Task, outcome: Outcome, weights: Matrix, report: Report | None) -> Outcome:
-    """What needs float64, on a device that has none, is finished on the host."""
-    data, (fit, warm, _) = task.data, outcome
-    if task.widest == FLOAT64 or data.traced or spans_processes(data.mesh):
-        return outcome
-    if data.dtype == FLOAT32 and fit.status == Status.CONVERGED:
-        return outcome
-    start = WarmStart(fit.params if fit.status < Status.SEPARATED else None)
-    fit, _, direction = attempted(
-        task.on_host(), fit.l2, fit.l1, start, weights, report, int(fit.n_iter)
-    )
-    return Outcome(fit, warm._replace(params=fit.params), direction)
+def narrowed(fit: Fit, theta: Matrix, problem: Problem, proof: Proof, tol: float) -> Fit:
+    """float32 parameters for float32 data, unless that would move logits or undo the proof."""
+    gap = with_rounding(fit.gap, proof.sensitivity, float(np.finfo(FLOAT32).eps))
+    unproved = (fit.status == Status.CONVERGED) & (gap > tol * fit.objective)
+    large = abs(theta[..., :-1]) * (2 + problem.shift[:-1]) > MOST_FLOAT32_LOGIT
+    if unproved.any() or large.any() or (abs(fit.params.w) > np.finfo(FLOAT32).max).any():
+        return fit
+    return fit._replace(params=Params(*(a.astype(FLOAT32) for a in fit.params)), gap=gap)
 
 
 def proved(task: Task, outcome: Outcome) -> Fit:

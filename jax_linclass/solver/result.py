@@ -3,9 +3,12 @@
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jax_linclass.core.arrays import namespace
 from jax_linclass.core.model import Params
+from jax_linclass.inputs.batch import Matrix
 from jax_linclass.inputs.frames import describe_column
 
 
@@ -66,6 +69,24 @@ class Fit(NamedTuple):
     l2: Float[Array, "*d"]
     l1: Float[Array, "*d"]
     bias: Bool[Array, ""]
+
+
+def make_fit(
+    params: Params,
+    objective: Matrix,
+    gap: Matrix,
+    status: Matrix,
+    n_iter: Matrix,
+    *settings: Matrix,
+) -> Fit:
+    """`settings` are `l2`, `l1` and `bias`. Leading axes are kept."""
+    xp = namespace(params.w)
+    status, n_iter = xp.asarray(status, np.int32), xp.asarray(n_iter, np.int32)
+    # A factor, so that the derivatives of a failed fit are NaN too.
+    spoil = xp.where(status >= Status.SEPARATED, np.nan, 1).astype(params.w.dtype)
+    params = Params(params.w * spoil[..., None, None], params.b * spoil[..., None])
+    l2, l1, bias = (xp.full(status.shape + np.shape(a), a) for a in settings)
+    return Fit(params, objective * spoil, gap * spoil, status, n_iter, l2, l1, bias)
 
 
 class ConvergenceError(RuntimeError):

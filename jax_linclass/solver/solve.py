@@ -1,190 +1,169 @@
-"""From rows to theta and a status, in stages that can each be compiled.
-
-Most fits need only `solve`. If it finds no proof, `diagnose` drops redundant columns or finds
-separation. After another solve, `shortest` shares the weights out among the redundant columns.
-"""
+"""From a task to its solution, eagerly: the loop in each precision, and then with the most care."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
 
-from jax_linclass.core.arrays import namespace
-from jax_linclass.core.losses import Scalar
-from jax_linclass.rows.block import Rows
-from jax_linclass.rows.resident import Resident
-from jax_linclass.runtime.arrays import eps_of, set_at
-from jax_linclass.runtime.control import Flag, choose, larger, when, while_loop
-from jax_linclass.solver.collinearity import Redundancy, find_redundancy, least_norm, no_redundancy
-from jax_linclass.solver.implicit import follow_optimum
-from jax_linclass.solver.iteration import State, minimise
-from jax_linclass.solver.line_search import OBJECTIVE_ROUNDINGS
-from jax_linclass.solver.plan import Measured, Plan
-from jax_linclass.solver.problem import (
+from jax_linclass.core.model import Params
+from jax_linclass.inputs.batch import Matrix
+from jax_linclass.runtime.arrays import FLOAT32, FLOAT64
+from jax_linclass.solver import hessian
+from jax_linclass.solver.diagnosis.redundancy import find_ties
+from jax_linclass.solver.diagnosis.separation import separating_direction
+from jax_linclass.solver.eager import Method, Solution, minimise
+from jax_linclass.solver.gap import NO_PROOF
+from jax_linclass.solver.objective import (
+    Point,
     Problem,
-    Scale,
     Theta,
-    describe,
+    admissible,
+    base_rates,
     evaluate,
-    logits_at,
-    starting_point,
+    pose,
 )
-from jax_linclass.solver.proof import Proof
+from jax_linclass.solver.precision import Precision
+from jax_linclass.solver.preconditioners.offers import offers
+from jax_linclass.solver.proximal_newton import ProximalNewton
+from jax_linclass.solver.quasi_newton import QuasiNewton
 from jax_linclass.solver.result import Status
-from jax_linclass.solver.review import Limits
-from jax_linclass.solver.separation import separating_direction
+from jax_linclass.solver.stage import Stage
+from jax_linclass.solver.task import Task
+from jax_linclass.solver.totals import Totals, add_up
+
+# Below these, another step or two are worth the digits that they add.
+CHEAP_PASS_SECONDS, CHEAP_HESSIAN_SECONDS = 2.5e-4, 2e-3
+SEPARATION_PASSES = 60  # what the search for it may spend on a preconditioner
 
 
-class Request(NamedTuple):
-    plan: Plan
-    l2: Scale
-    l1: Scale
-    shift: Scale
-    guess: Theta  # NaN where there is none
-    frozen: Bool[Array, " d+1"]  # the redundant columns
-    limits: Limits
+class Start(NamedTuple):
+    """What one fit can hand to the next fit of the same task."""
 
-    def problem(self, rows: Rows, scale: Scale | None = None) -> Problem:
-        problem = describe(rows, self.plan, self.l2, self.l1, self.shift, scale)
-        return problem._replace(free=problem.free & ~self.frozen)
+    params: Params | None = None
+    method: Method | None = None
+    n_iter: int = 0  # steps that count as part of the next fit
 
 
-class Solution(NamedTuple):
-    theta: Theta
-    objective: Scalar
-    proof: Proof
-    status: Int[Array, ""]
-    n_iter: Int[Array, ""]
+class Solved(NamedTuple):
+    solution: Solution
     problem: Problem
-
-    @property
-    def stopped_short(self) -> Flag:
-        return (self.status == Status.ITERATION_LIMIT) | (self.status == Status.STALLED)
+    direction: Theta | None = None  # that separates the classes
 
 
 def solve(
-    rows: Rows,
-    request: Request,
-    curvature: Measured | None = None,
-    report: Callable[[Solution], None] | None = None,
-) -> tuple[Solution, Measured | None]:
-    """Given curvature to start with, it also returns the last that it used."""
-    problem = request.problem(rows, None if curvature is None else curvature.scale)
-    limits = request.limits
+    task: Task,
+    l2: Matrix,
+    l1: Matrix,
+    weights: Matrix,
+    start: Start,
+    report: Callable[[Solution, Problem], None] | None,
+) -> Solved:
+    """`weights` replace the data's own, unless they are None."""
+    totals, penalised = add_up(task.data, weights), bool(np.all(l2 + l1 > 0))
 
-    def solution(state: State) -> Solution:
-        (theta, objective, _), last = state.point, state.review
-        status = namespace(theta).int32(Status.STALLED)
-        for reason, holds in (
-            (Status.ITERATION_LIMIT, state.n_iter >= limits.max_iter),
-            (Status.CONVERGED, last.converged),
-            (Status.ONE_CLASS, (problem.prior > 0).sum() < 2),
-            (Status.INVALID_INPUT, ~problem.valid),
-        ):
-            status = choose(holds, reason.value, status)
-        return Solution(theta, objective, last.proof, status, larger(state.n_iter, 0), problem)
+    def descend(stage: Stage, point: Point, method: Method | None, n_iter: int) -> Solution:
+        if (fault := _fault(stage.problem, point)) is not None:
+            return Solution(point, NO_PROOF, fault, n_iter, None)
+        if method is None or isinstance(method, QuasiNewton) != (stage.problem.l1 is None):
+            smooth = stage.problem.l1 is None
+            method = QuasiNewton(offers(stage.costs, stage.careful)) if smooth else ProximalNewton()
+        watch = None if report is None else lambda step: report(step, stage.problem)
+        return minimise(stage, point, method, n_iter, watch)
 
-    theta = starting_point(problem, request.guess)
-    watch = None if report is None else lambda state: report(solution(state))
-    state, curvature = minimise(rows, problem, theta, limits, curvature, watch)
-    return solution(state), curvature
+    # 1. Descend in each precision in turn, until one gives a proof.
+    solution = None
+    for precision in task.precisions(penalised):
+        stage = _stage(task, precision, totals, l2, l1, weights, penalised)
+        if solution is None or solution.method is None:
+            solution = descend(stage, *_starting_point(task, stage, totals, start), start.n_iter)
+        else:
+            theta = admissible(stage.problem, solution.point.theta.astype(precision.dtype))
+            point = evaluate(stage.rows, stage.problem, theta)
+            solution = descend(
+                stage, point, solution.method.in_another_precision(), solution.n_iter
+            )
+        if solution.status == Status.CONVERGED and not precision.rough:
+            break
+    assert solution is not None
+    if solution.status not in (Status.STALLED, Status.ITERATION_LIMIT):
+        return Solved(solution, stage.problem)
 
+    # 2. Columns with no penalty may be redundant, or may separate the classes.
+    point = solution.point
+    if not penalised and solution.proof.singular:
+        stage = stage._replace(problem=_with_ties(task, stage))
+        point = evaluate(stage.rows, stage.problem, point.theta)
+    direction = _separation(stage, point)
 
-def starting_curvature(rows: Rows, request: Request) -> Measured:
-    """The curvature at the request's guess, for several solves to share."""
-    problem = request.problem(rows)
-    logits = logits_at(starting_point(problem, request.guess))
-    return request.plan.curvature.measure(rows, problem, logits)
-
-
-class Diagnosis(NamedTuple):
-    """What has been learnt from solves that ended without a proof."""
-
-    redundancy: Redundancy | None = None
-    searched: Flag | np.bool = np.False_  # for redundancy
-    dropped: Flag | np.bool = np.False_  # whether the last solve led to finding some
-    direction: Float[Array, " d"] | None = None  # each column's part in separating the classes
-
-    def frozen(self, known: Bool[Array, " d+1"]) -> Bool[Array, " d+1"]:
-        found = self.redundancy
-        return known if found is None else set_at(known, found.columns, found.dependent)
-
-
-def diagnose(
-    rows: Rows, solution: Solution, known: Diagnosis, staged: Callable = lambda stage: stage
-) -> tuple[Solution, Diagnosis]:
-    """Why unpenalised columns have no proof. `staged` may compile each stage on its own."""
-    suspect = solution.stopped_short & solution.problem.unpenalised[:-1].any()
-    search = suspect & solution.proof.singular & ~known.searched
-    drop = partial(staged(_drop_redundant), rows, solution)
-    theta, redundancy, dropped = when(search, drop, (solution.theta, known.redundancy, np.False_))
-    separate = partial(staged(_separating_columns), rows, solution)
-    direction = when(suspect & ~dropped, separate, 0 * solution.problem.l2[:-1])
-    status = choose(direction.any(), Status.SEPARATED.value, solution.status)
-    diagnosis = Diagnosis(redundancy, search | known.searched, dropped, direction)
-    return solution._replace(theta=theta, status=status), diagnosis
+    # 3. Go on with Hessians that keep all their digits.
+    if direction is None and solution.n_iter < task.max_iter:
+        stage = stage._replace(careful=True, measures_rounding=True)
+        solution = descend(stage, point, None, solution.n_iter)
+        direction = _separation(stage, solution.point) if solution.status else None
+    if direction is not None:
+        solution = solution._replace(status=Status.SEPARATED)
+    return Solved(solution, stage.problem, direction)
 
 
-def _drop_redundant(rows: Rows, solution: Solution) -> tuple[Theta, Redundancy, Flag]:
-    redundancy = find_redundancy(rows, solution.problem)
-    return redundancy.without(solution.theta), redundancy, redundancy.dependent.any()
+def _stage(
+    task: Task,
+    precision: Precision,
+    totals: Totals,
+    l2: Matrix,
+    l1: Matrix,
+    weights: Matrix,
+    penalised: bool,
+) -> Stage:
+    dtype, rows, costs = precision.dtype, task.rows(precision, weights), task.costs(precision.dtype)
+    problem = pose(totals, task.coordinates, l2, l1 if l1.any() else None, task.bias, dtype)
+    order, pass_seconds = costs.k * costs.m, costs.pass_seconds
+    polishes = dtype == FLOAT64 and pass_seconds < CHEAP_PASS_SECONDS
+    polishes = polishes and costs.hessian(costs.n, order) * pass_seconds < CHEAP_HESSIAN_SECONDS
+    measures = FLOAT32 in (dtype, task.data.dtype) or (not penalised and order > hessian.MAX_ORDER)
+    limits = task.tol, task.max_iter, penalised, polishes, measures, precision.floor
+    return Stage(rows, problem, costs, *limits)
 
 
-def _separating_columns(rows: Rows, solution: Solution) -> Float[Array, " d"]:
-    direction = separating_direction(rows, solution.problem, solution.theta)
-    return abs(direction * solution.problem.scale).max(axis=0)[:-1]
+def _starting_point(
+    task: Task, stage: Stage, totals: Totals, start: Start
+) -> tuple[Point, Method | None]:
+    """A warm start that is worse than the cold one is dropped, with all that it had learnt."""
+    rows, problem = stage.rows, stage.problem
+    if start.params is None:
+        return evaluate(rows, problem, base_rates(problem, totals)), None
+    theta = admissible(problem, task.coordinates.theta(start.params).astype(problem.l2.dtype))
+    warm, method = (
+        evaluate(rows, problem, theta),
+        start.method and start.method.for_another_problem(),
+    )
+    prior = problem.prior[problem.prior > 0]
+    if warm.objective <= -prior @ np.log(prior) and totals.offset is None:
+        return warm, method  # as the cold objective is at least the labels' entropy
+    cold = evaluate(rows, problem, base_rates(problem, totals))
+    return (warm, method) if warm.objective <= cold.objective else (cold, None)
 
 
-def shortest(rows: Rows, solution: Solution, redundancy: Redundancy, tol: Scalar) -> Solution:
-    """The least-norm weights, unless rounding in the null vectors would undo the proof."""
-    theta = least_norm(solution.theta, redundancy)
-    before, proof = solution.objective, solution.proof
-    objective = evaluate(rows, solution.problem, theta).objective
-    gap = proof.gap + larger(objective - before * (1 + OBJECTIVE_ROUNDINGS * eps_of(theta)), 0)
-    shorter = solution._replace(theta=theta, objective=objective, proof=proof._replace(gap=gap))
-    return choose(gap <= larger(proof.gap, tol * objective), shorter, solution)
+def _fault(problem: Problem, point: Point) -> Status | None:
+    if np.count_nonzero(problem.prior) < 2:
+        return Status.ONE_CLASS
+    return None if np.isfinite(point.objective + point.gradient.sum()) else Status.INVALID_INPUT
 
 
-def solve_whole(rows: Resident, request: Request, curvature: Measured | None = None) -> Solution:
-    """All the stages under one trace, where no Python can look at the result between them."""
-    if not request.plan.unpenalised:
-        limits = request.limits._replace(patient=jnp.asarray(True))
-        return solve(rows, request._replace(limits=limits), curvature)[0]
-    traced_once = jax.jit(solve, inline=True)
-
-    def attempt(carry: tuple) -> tuple:
-        request, last, diagnosis, _ = carry
-        solution, diagnosis = diagnose(rows, traced_once(rows, request, curvature)[0], diagnosis)
-        limits = request.limits
-        hasty = (solution.status == Status.STALLED) & ~limits.patient
-        request = request._replace(
-            guess=solution.theta,
-            frozen=diagnosis.frozen(request.frozen),
-            limits=limits._replace(
-                max_iter=limits.max_iter - solution.n_iter, patient=~diagnosis.dropped
-            ),
-        )
-        solution = solution._replace(n_iter=last.n_iter + solution.n_iter)
-        return request, solution, diagnosis, hasty | diagnosis.dropped
-
-    shapes, _ = traced_once.eval_shape(rows, request, curvature)
-    blank = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), shapes)
-    nothing = Diagnosis(no_redundancy(blank.problem), direction=blank.problem.l2[:-1])
-    start = request, blank, nothing, jnp.asarray(True)
-    request, solution, diagnosis, _ = while_loop(lambda carry: carry[3], attempt, start)
-    assert diagnosis.redundancy is not None
-    shorten = partial(shortest, rows, solution, diagnosis.redundancy, request.limits.tol)
-    return when(request.frozen.any(), shorten, solution)
+def _with_ties(task: Task, stage: Stage) -> Problem:
+    """Among the first few thousand columns that have no penalty."""
+    problem, scale = stage.problem, task.coordinates.scale
+    considered: Matrix = problem.unpenalised & problem.free.any(axis=0)
+    considered[np.flatnonzero(considered)[hessian.MAX_ORDER - 1 : -1]] = False
+    selection = hessian.select(considered[None], by_class=False, padded=False)
+    cost: Matrix = np.append((np.median(scale[considered[:-1]]) / scale) ** 2, 0).clip(0, 1e200)
+    data_eps = float(np.finfo(task.data.dtype).eps)
+    ties = find_ties(stage.rows.host or stage.rows, problem, selection, considered, cost, data_eps)
+    ties = ties[ties.any(axis=1)].astype(problem.l2.dtype)
+    return problem._replace(ties=ties) if len(ties) else problem
 
 
-@jax.jit
-def solve_differentiably(rows: Resident, request: Request) -> Solution:
-    solution = solve_whole(*jax.lax.stop_gradient((rows, request)))
-    problem = request.problem(rows)
-    theta = jnp.where(solution.status == Status.SEPARATED, 0, solution.theta)
-    theta = follow_optimum(theta, rows, problem._replace(free=solution.problem.free))
-    return solution._replace(theta=theta, objective=evaluate(rows, problem, theta).objective)
+def _separation(stage: Stage, point: Point) -> Theta | None:
+    if stage.penalised:
+        return None
+    affordable = [offer for offer in offers(stage.costs) if offer.price <= SEPARATION_PASSES]
+    return separating_direction(stage.rows, stage.problem, point.theta, affordable[-1].build)

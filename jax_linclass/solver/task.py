@@ -1,47 +1,41 @@
-"""A data set and the settings to fit it with: from the user's penalties to a request, and back."""
+"""A data set and the settings to fit it with: where it runs, and its rows in each precision."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jax_linclass.core.arrays import namespace
-from jax_linclass.core.losses import n_logits
 from jax_linclass.core.model import Params
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Batch, Matrix, Numbers
+from jax_linclass.rows.block import Rows
 from jax_linclass.rows.dataset import Dataset, open_dataset
-from jax_linclass.runtime.arrays import FLOAT32, FLOAT64, appended
-from jax_linclass.runtime.profile import CPU
-from jax_linclass.runtime.tracing import has_tracer, is_traced
-from jax_linclass.solver.coordinates import Coordinates
+from jax_linclass.runtime import meshes
+from jax_linclass.runtime.arrays import FLOAT32, FLOAT64
+from jax_linclass.runtime.profile import GPU, profile_of
+from jax_linclass.runtime.threads import own_threads
+from jax_linclass.runtime.tracing import has_tracer, is_traced, widest_float
+from jax_linclass.solver.coordinates import Coordinates, column_scales
 from jax_linclass.solver.costs import Costs
-from jax_linclass.solver.curvature.matrices import MAX_ORDER
-from jax_linclass.solver.plan import Plan
-from jax_linclass.solver.planning import FEWEST_SCREENED, choose_plan
-from jax_linclass.solver.proof import with_rounding
-from jax_linclass.solver.result import Fit, Status
-from jax_linclass.solver.review import Limits
-from jax_linclass.solver.solve import Request, Solution
+from jax_linclass.solver.precision import Precision, choose_precisions
+from jax_linclass.solver.result import Status
 
-DEFAULT_TOL = 1e-7
+DEFAULT_TOL, FLOAT32_TRACE_TOL = 1e-7, 1e-5
 DEFAULT_MAX_ITER = 2000
-COLD_STEPS, WARM_STEPS = 50, 12  # of a usual fit, with what it spends on curvature
-FEWEST_FLOAT32_ENTRIES = 2**18  # below this, float32 saves no time
-SHORTEST_ROUGH_PASS = 2e-3  # seconds; below this, changing precision costs what it saves
-ROW_SPACE_SIZE = 512  # fewer columns are cheap as they are, and more rows need more columns to pay
-MANY_CLASSES = 5  # with fewer, Newton's method is done too soon for that to pay
-MOST_FLOAT32_LOGIT = 100  # that one weight may contribute, if it is to be rounded
+COLD_PASSES, WARM_PASSES = 50, 12  # of a usual fit, with what it spends on preconditioners
+FEWEST_THREADED_ENTRIES = 2**16  # below this, limiting BLAS takes longer than its threads waste
+SMALL_ENTRIES = 2**16  # below this, even a few passes repay a copy of x
 
 
 class Options(NamedTuple):
     """The keywords that all the fitting functions share with `fit`."""
 
     bias: bool = True
-    tol: float = DEFAULT_TOL
+    tol: float | None = None
     max_iter: int = DEFAULT_MAX_ITER
     mesh: Mesh | None = None
     jit: bool | None = None
@@ -53,129 +47,88 @@ class Task:
     bias: bool
     tol: float
     max_iter: int
-    polishes: bool = True  # whether small problems go past `tol` for as long as each step gains
-    may_compile: bool = False  # whether a fit on NumPy that outlasts its estimate goes on compiled
-
-    def compiled(self, exact: bool = False) -> "Task":
-        return replace(self, data=self.data.on_device(exact), may_compile=False)
-
-    def fewest_steps_to_compile(self) -> float:
-        """Fewer steps on NumPy take less time than compiling. JAX's runtime need not be asked."""
-        one_pass = self.costs(self.data.dtype).one_pass()
-        return CPU.compile_s / one_pass if self.may_compile else np.inf
-
-    def repays_compiling(self, n_steps: int) -> bool:
-        if n_steps <= self.fewest_steps_to_compile():
-            return False
-        host, device = (task.costs(self.data.dtype) for task in (self, self.compiled()))
-        if host.entries_per_row is not None and device.profile.cached:
-            return False  # on a CPU, XLA's sparse products are no quicker than SciPy's
-        return n_steps * (host.one_pass() - device.one_pass()) > device.profile.compile_s
-
-    def screens(self, l1: Matrix) -> bool:
-        """Whether NumPy would fit working sets. `l1` may be a grid, or a word that asks for one."""
-        wide = self.data.n_features >= FEWEST_SCREENED and not self.data.streamed
-        return wide and bool(np.mean(np.asarray(l1).astype(bool)) > 0.5)
-
-    @property
-    def is_wide(self) -> bool:
-        """Whether NumPy would fit an L2 penalty in the space of the rows."""
-        data, n = self.data, self.data.n_rows
-        dense = data.entries_per_row is None and not data.streamed and n < MAX_ORDER
-        return dense and data.n_features >= max(2 * n, n * n / ROW_SPACE_SIZE, ROW_SPACE_SIZE)
-
-    @property
-    def coordinates(self) -> Coordinates:
-        return Coordinates(self.data.shift, n_logits(self.data.n_classes))
+    cache: dict = field(default_factory=dict, init=False, compare=False)  # of what fits share
 
     @property
     def widest(self) -> np.dtype:
-        return FLOAT64 if self.data.profile.has_float64 else FLOAT32
+        """What needs float64, on a device that has none, is done on the host if it can be."""
+        if self.data.traced:
+            return widest_float() if self.data.profile.has_float64 else FLOAT32
+        stranded = not self.data.profile.has_float64 and meshes.spans_processes(self.data.mesh)
+        return FLOAT32 if stranded else FLOAT64
 
-    def on_host(self) -> "Task":
-        return replace(self, data=self.data.on_host(), may_compile=False)
+    def precisions(self, penalised: bool) -> list[Precision]:
+        """A fit goes down this list until it has its proof."""
+        return choose_precisions(self.data, self.costs, self.widest, penalised)
+
+    @property
+    def own_precision(self) -> Precision:
+        """The narrowest that holds the data."""
+        narrow = self.data.dtype == FLOAT32 and self.precisions(True)[0].dtype == FLOAT32
+        return Precision(FLOAT32 if narrow else self.widest)
+
+    def data_in(self, dtype: np.dtype) -> Dataset:
+        is_possible = dtype == FLOAT32 or self.data.profile.has_float64
+        return self.data if is_possible else self.data.on_host()
+
+    @property
+    def coordinates(self) -> Coordinates:
+        if "coordinates" not in self.cache:
+            self.rows(self.own_precision)
+        return self.cache["coordinates"]
+
+    def rows(self, precision: Precision, weights: Matrix = None) -> Rows:
+        """With `weights` in place of the data's own, unless they are None."""
+        (dtype, products, _), data = precision, self.data_in(precision.dtype)
+        if dtype not in self.cache:
+            copies = dtype == FLOAT32 or data.n_rows * data.n_features < SMALL_ENTRIES
+            rows = data.rows(dtype, copies=copies or "coordinates" not in self.cache)
+            if "coordinates" not in self.cache:
+                self.cache["coordinates"] = self._measure(rows, dtype)
+            self.cache[dtype] = rows.scaled((1 / self.coordinates.scale).astype(dtype), data.k)
+        rows = self.cache[dtype]
+        rows = rows if products == "highest" else rows.with_products(products)
+        return data.reweighted(rows, weights)
+
+    def _measure(self, rows: Rows, dtype: np.dtype) -> Coordinates:
+        """The first pass over x, which raises if it holds a bad value."""
+        scale = column_scales(rows, self.data.n_rows).astype(FLOAT64)
+        if np.isfinite(scale).all():
+            return Coordinates(self.data.shift, scale)
+        if dtype != self.widest:  # float32 may have overflowed
+            return self._measure(self.data_in(self.widest).rows(self.widest), self.widest)
+        self.data.find_bad_value()
+        raise ValueError(Status.INVALID_INPUT.message)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """The setting for eager passes, whose overflows are all looked after."""
+        order = self.data.k * self.data.n_features
+        tiny = order * self.data.n_rows < FEWEST_THREADED_ENTRIES and order < 64
+        with nullcontext() if tiny else own_threads(), np.errstate(all="ignore"):
+            yield
+
+    def costs(self, dtype: np.dtype) -> Costs:
+        data = self.data_in(dtype)
+        n = -(-data.n_rows // (1 if data.mesh is None else data.mesh.size))
+        samples = data.profile.cached and not (data.streamed or data.traced or data.mesh)
+        shape = n, data.n_features + 1, data.k, data.entries_per_row
+        return Costs(data.profile, *shape, dtype.itemsize // 4, samples)
 
     def penalties(self, l2: Numbers, l1: Numbers) -> tuple[Matrix, Matrix]:
         d = self.data.n_features
         return checks.as_penalty("l2", l2, d), checks.as_penalty("l1", l1, d)
 
-    def precision(self, l2: Matrix, l1: Matrix) -> np.dtype:
-        """float32 is used for float32 data where it saves time and the optimum surely exists."""
-        small = self.data.n_rows * self.data.n_features < FEWEST_FLOAT32_ENTRIES
-        return self.widest if small or np.any(l2 + l1 == 0) else min(self.data.dtype, self.widest)
-
-    def starts_in_float32(self, plan: Plan) -> bool:
-        """Whether NumPy should take the many steps from a cold start in float32, whatever the data
-        is in. The proof is then made in float64."""
-        long = plan.n_classes >= MANY_CLASSES or not plan.curvature.complete
-        long = long and not (plan.polish or plan.unpenalised or plan.has_l1)
-        return long and self.data.at_once and self.costs(FLOAT64).one_pass() > SHORTEST_ROUGH_PASS
-
-    def costs(self, dtype: np.dtype) -> Costs:
-        data, (n_blocks, block_rows, *_) = self.data, self.data.layout
-        n, entries = n_blocks * block_rows, data.entries_per_row
-        n = data.most_rows if data.at_once else n
-        if entries is not None:  # a power of two, so that similar data gets the same plan
-            entries = 2 ** round(np.log2(n * entries + 1)) / n
-        k = n_logits(data.n_classes)
-        words = dtype.itemsize // 4
-        return Costs(data.profile, n, data.n_features + 1, k, entries, words, not data.streamed)
-
-    def request(self, l2: Matrix, l1: Matrix, init: Params | None, dtype: np.dtype) -> Request:
-        data, d = self.data, self.data.n_features
-        known = np.zeros(d) + sum(p for p in (l2, l1) if isinstance(p, np.ndarray))
-        n_unpenalised = d - int(np.count_nonzero(known))
-        plan = choose_plan(
-            self.costs(dtype),
-            data.n_classes,
-            self.bias,
-            has_l1=not isinstance(l1, np.ndarray) or bool(l1.any()),
-            n_unpenalised=None if n_unpenalised and has_tracer(l2, l1) else n_unpenalised,
-            traced=data.traced,
-            polishes=self.polishes,
-            data_eps=float(np.finfo(min(data.dtype, dtype)).eps),
-        )
-        xp = jnp if data.traced else np
-        if init is not None:
-            checks.check_is_params(init, "init")
-            init = Params(*((jnp if has_tracer(a) else np).asarray(a, float) for a in init))
-        with np.errstate(over="ignore"):
-            l2, l1, shift = (
-                appended(xp.broadcast_to(a, (d,)).astype(dtype), 0) for a in (l2, l1, data.shift)
+    def checked(self, init: Params) -> Params:
+        """In the widest type."""
+        checks.check_is_params(init, "init")
+        w, b = ((jax.numpy if has_tracer(a) else np).asarray(a, float) for a in init)
+        d, k = self.data.n_features, self.data.k
+        if (w.shape, b.shape) != ((d, k), (k,)):
+            raise ValueError(
+                f"init must have w {(d, k)} and b {(k,)}, not {w.shape} and {b.shape}."
             )
-            guess = self.coordinates.theta(init).astype(dtype)
-        eps = np.finfo(min(data.dtype, dtype) if data.traced else FLOAT64).eps
-        values = zip((self.tol, self.max_iter, eps, False), (dtype, np.int32, dtype, bool))
-        limits = Limits(*(xp.asarray(value, kind)[()] for value, kind in values))
-        return Request(plan, l2, l1, shift, guess, xp.zeros(d + 1, bool), limits)
-
-    def result(self, solution: Solution, l2: Matrix, l1: Matrix) -> Fit:
-        """In the user's units. Leading axes are kept."""
-        xp, status = namespace(solution.theta), solution.status
-        theta = solution.theta if self.data.traced else solution.theta.astype(FLOAT64)
-        with np.errstate(all="ignore"):
-            w, b = self.coordinates.params(theta, solution.problem.present[..., 0])
-        # A factor, so that the derivatives of a failed fit are NaN too.
-        spoil = xp.where(status >= Status.SEPARATED, np.nan, 1).astype(theta.dtype)
-        params = Params(w * spoil[..., None, None], b * spoil[..., None])
-        if self.data.traced:
-            params = jax.tree.map(lambda a: a.astype(min(self.data.dtype, a.dtype)), params)
-        l2, l1, bias = (xp.full(status.shape + np.shape(a), a) for a in (l2, l1, self.bias))
-        outcome = solution.objective * spoil, solution.proof.gap * spoil
-        return Fit(params, *outcome, xp.asarray(status), xp.asarray(solution.n_iter), l2, l1, bias)
-
-    def narrowed(self, fit: Fit, solution: Solution) -> Fit:
-        """float32 parameters for float32 data, unless that would move logits or undo the proof."""
-        if self.data.dtype == FLOAT64:
-            return fit
-        weights = np.abs(fit.params.w.swapaxes(-1, -2))
-        sizes = solution.problem.scale[..., None, :-1].astype(FLOAT64) + np.abs(self.data.shift)
-        gap = with_rounding(fit.gap, solution.proof.sensitivity, float(np.finfo(FLOAT32).eps))
-        unproved = (fit.status == Status.CONVERGED) & (gap > self.tol * fit.objective)
-        large = (weights * sizes > MOST_FLOAT32_LOGIT) | (weights > np.finfo(FLOAT32).max)
-        if large.any() or unproved.any():
-            return fit
-        return fit._replace(params=Params(*(a.astype(FLOAT32) for a in fit.params)), gap=gap)
+        return Params(w, b)
 
 
 def open_task(
@@ -183,31 +136,40 @@ def open_task(
     n_classes: int | None,
     options: Options,
     others: object = None,
-    l1: object = 0.0,
     n_fits: int = 1,
     resident: bool = False,
-    exact: bool = False,
 ) -> Task:
-    """`others` are the call's other arguments, perhaps traced. `resident` forbids streaming.
-
-    Host data is fitted at once, unless `n_fits` of the usual length would repay compiling. A wide
-    problem stays on NumPy, for its row space or its working sets under `l1`.
-    """
+    """`others` are the call's other arguments, perhaps traced. `resident` forbids streaming."""
     bias, tol, max_iter, mesh, jit = options
     if resident and batch.y is None:
         raise ValueError("y is missing. This function needs x and y as arrays, not batches.")
     if resident and isinstance(batch.x, np.memmap):
         batch = batch._replace(x=np.asarray(batch.x))
-    if not has_tracer(tol, max_iter) and not (tol > 0 and max_iter >= 0):
+    if not has_tracer(tol, max_iter) and not ((tol is None or tol > 0) and max_iter >= 0):
         raise ValueError("tol must be positive, and max_iter must not be negative.")
-    traced = is_traced(None if batch.y is None else batch, others, l1, tol, max_iter)
+    traced = is_traced(None if batch.y is None else batch, others, tol, max_iter)
     data = open_dataset(batch, n_classes, mesh, bias, traced)
-    task = Task(data, bool(bias), tol, max_iter, may_compile=jit is None)
-    needs_jax = traced or task.data.mesh is not None
-    if jit is False and needs_jax:
-        raise ValueError("jit=False runs on NumPy, which can neither be traced nor use a mesh.")
-    steps = COLD_STEPS + (n_fits - 1) * WARM_STEPS
-    if jit is None:
-        jit = needs_jax or isinstance(batch.x, jax.Array)
-        jit = jit or (not (task.screens(l1) or task.is_wide) and task.repays_compiling(steps))
-    return task.compiled(exact) if jit else task
+    max_iter = max_iter if has_tracer(max_iter) else int(min(max_iter, np.iinfo(np.int32).max))
+    task = Task(data, bool(bias), DEFAULT_TOL if tol is None else tol, max_iter)
+    if traced or data.mesh is not None:
+        if jit is False:
+            raise ValueError("jit=False runs on NumPy, which can neither be traced nor use a mesh.")
+        jit = True
+    if jit or (jit is None and _suits_an_accelerator(task, batch.x, n_fits)):
+        task = replace(task, data=data.on_device(exact=n_fits > 1))
+    if tol is None and traced and task.widest == FLOAT32:
+        task = replace(task, tol=FLOAT32_TRACE_TOL)
+    return task
+
+
+def _suits_an_accelerator(task: Task, x: object, n_fits: int) -> bool:
+    """Whether x is on one already, or the work would repay compiling for it. On a CPU it never
+    does. JAX's runtime is not started to ask unless the work is long."""
+    if isinstance(x, jax.Array):
+        return not profile_of(next(iter(x.devices()))).cached
+    n_passes, host = COLD_PASSES + (n_fits - 1) * WARM_PASSES, task.costs(task.data.dtype)
+    if n_passes * host.pass_seconds < GPU.compile_s:
+        return False
+    device = replace(task, data=task.data.on_device()).costs(task.data.dtype)
+    saved = n_passes * (host.pass_seconds - device.pass_seconds)
+    return not device.profile.cached and saved > device.profile.compile_s

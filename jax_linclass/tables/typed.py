@@ -116,7 +116,7 @@ def _table(
     """A column of equally long lists of numbers, such as `x`, becomes x1, x2, ..."""
     widths = {i: _width(read, i) for i, field in enumerate(schema) if _holds_vectors(field.type)}
     check_width(sum(widths.values()))
-    entries = [(i, j) for i in range(len(schema)) for j in range(widths.get(i, 0)) or [None]]  # type: ignore[list-item]
+    entries = [(i, j) for i in range(len(schema)) for j in range(widths.get(i, 0)) or [None]]
     fields, declared = list(schema), declared or {}
 
     def scan(places: Sequence[int], size: int) -> Iterator[list[Stored]]:

@@ -18,8 +18,8 @@ from jax_linclass.core.model import Params
 from jax_linclass.core.step import TrainState, train_step, widened
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.output.atomic import replacing
-from jax_linclass.runtime.control import item, stacked
 from jax_linclass.runtime.tracing import to_host
+from jax_linclass.runtime.trees import item, stacked
 from jax_linclass.training.watching import Best, Seen
 
 T = TypeVar("T")

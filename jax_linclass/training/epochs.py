@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jax_linclass.core.step import Metrics, TrainState
 from jax_linclass.inputs.batch import Batch
-from jax_linclass.runtime.control import when
+from jax_linclass.runtime.trees import when
 from jax_linclass.training.sharded import Shards, over_devices
 from jax_linclass.training.shuffle import shuffle
 from jax_linclass.training.step import Method

@@ -17,8 +17,8 @@ from jax_linclass.inputs.batch import Batch
 from jax_linclass.rows import staging
 from jax_linclass.rows.sparse import from_csr, most_pieces, piece_counts
 from jax_linclass.runtime import meshes
-from jax_linclass.runtime.control import stacked
 from jax_linclass.runtime.sizes import round_up
+from jax_linclass.runtime.trees import stacked
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ def share_rows(batch: Batch, dtype: np.dtype, mesh: Mesh, batch_size: int) -> Sh
         x,
         staging.pad(y, shape, dtype, fill=1 / y.shape[1] if y.ndim == 2 else 0),
         staging.pad(np.ones(n) if weight is None else weight, shape, dtype),
-        np.c_[bounds[:-1], bounds[1:]].astype(np.int32),  # type: ignore[arg-type]
+        np.c_[bounds[:-1], bounds[1:]].astype(np.int32),
     )
     return meshes.share_out(shards, mesh)
 

@@ -12,8 +12,8 @@ from jax.sharding import Mesh
 from jax_linclass.core.step import TrainState
 from jax_linclass.inputs.batch import Batch
 from jax_linclass.runtime import meshes
-from jax_linclass.runtime.control import stacked
 from jax_linclass.runtime.tracing import to_host
+from jax_linclass.runtime.trees import stacked
 from jax_linclass.training import checkpoint as checkpoints
 from jax_linclass.training.checkpoint import Progress
 from jax_linclass.training.epochs import Epochs

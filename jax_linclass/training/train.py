@@ -147,7 +147,7 @@ def _watch(feed: Feed, monitor: Callable | None, rows: tuple | None, patience: i
         rows = rows if feed.data.mesh else jax.device_put(rows)  # once, and not at every epoch
     monitor = monitor if monitor is None or isinstance(monitor, Partial) else Partial(monitor)
     loss = _validation_loss(feed.method.loss_fn, feed.method.kind)
-    return Watch(monitor, loss, rows, patience)  # type: ignore[arg-type]
+    return Watch(monitor, loss, rows, patience)
 
 
 @lru_cache(MOST_METHODS)

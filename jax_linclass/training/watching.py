@@ -12,7 +12,7 @@ from jax_linclass.core.model import Params
 from jax_linclass.core.step import TrainState, widened
 from jax_linclass.functions.guarded import called
 from jax_linclass.inputs.batch import Matrix
-from jax_linclass.runtime.control import Flag, choose
+from jax_linclass.runtime.trees import Flag, choose
 
 
 class Seen(NamedTuple):

@@ -5,7 +5,7 @@ from scipy import sparse
 
 import jax_linclass as lc
 from jax_linclass.research.folds import make_folds
-from jax_linclass.solver import lanes
+from jax_linclass.solver import many
 from tests import oracle
 
 KEY = jax.random.key(0)
@@ -67,8 +67,8 @@ def test_folds_are_stratified_or_keep_groups_whole():
 
 
 @pytest.mark.parametrize("jit", [False, True])
-def test_lanes_fail_alone_and_keep_their_shape(jit, monkeypatch):
-    monkeypatch.setattr(lanes, "ENTRIES_PER_LOGIT", 600)
+def test_fits_fail_alone_and_keep_their_shape(jit, monkeypatch):
+    monkeypatch.setattr(many, "ENTRIES_PER_LOGIT", 600)
     weights = np.stack([np.arange(200) % 4, Y != 1, Y == 1, 0 * Y, np.arange(200) < 50]).astype(
         float
     )

@@ -7,7 +7,7 @@ from sklearn import metrics, model_selection
 from sklearn.linear_model import LogisticRegression
 
 import jax_linclass as lc
-from jax_linclass.solver import lanes
+from jax_linclass.solver import many
 from tests import oracle
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
@@ -47,14 +47,12 @@ def test_each_label_gets_its_own_optimum_and_status(how):
         ((300, 2500), 2, {"l2": 1e-2}),
     ],
 )
-def test_lanes_on_numpy_arrive_by_themselves_with_each_curvature(
-    shape, n_classes, penalty, monkeypatch
-):
+def test_many_fits_arrive_side_by_side_or_one_by_one(shape, n_classes, penalty, monkeypatch):
     x, y = oracle.draw(n_classes, n=shape[0], d=shape[1])
-    weights, alone, optimum = RNG.poisson(1, (3, len(y))), [], lanes.optimum
-    monkeypatch.setattr(lanes, "optimum", lambda *args: alone.append(1) or optimum(*args))
+    weights, alone, optimum = RNG.poisson(1, (3, len(y))), [], many.optimum
+    monkeypatch.setattr(many, "optimum", lambda *args: alone.append(1) or optimum(*args))
     fits = lc.fit_many(x, y, weights, jit=False, **penalty)
-    assert len(alone) == 1 and not fits.status.any()
+    assert len(alone) == (4 if penalty else 1) and not fits.status.any()
     least = [lc.fit(x, y, sample_weight=line, tol=1e-9, **penalty).objective for line in weights]
     assert (fits.objective - least <= fits.gap + 1e-14).all()
 

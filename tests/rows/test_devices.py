@@ -15,7 +15,7 @@ from scipy import sparse
 
 import jax_linclass as lc
 from jax_linclass.inputs.batch import Batch
-from jax_linclass.solver.solve import solve
+from jax_linclass.solver import hessian, objective
 from jax_linclass.solver.task import Options, open_task
 from jax_linclass.training import sharded
 from jax_linclass.training.epochs import run_epochs
@@ -67,20 +67,22 @@ def test_train_on_a_mesh_takes_the_same_steps(mesh):
 def test_only_parameter_sized_values_cross_devices(mesh):
     x, y = (np.float32(part) for part in oracle.draw(3, n=50_000))
     task = open_task(Batch(x, y), 3, Options(mesh=mesh))
-    request, mesh = task.request(np.array(0.1), np.array(0.0), None, x.dtype), task.data.mesh
+    rows, mesh, theta = task.data.rows(x.dtype), task.data.mesh, np.zeros((3, 5), x.dtype)
+    at = objective.softened_at(theta)
     shards = sharded.share_rows(Batch(x, y), x.dtype, mesh, 10_000)
     state, method = (
         lc.init_state(lc.init_params(4, 3), SGD),
         Method(SGD, True, lc.grad, "highest", None),
     )
     programs = [
-        jax.jit(solve).lower(task.data.rows(x.dtype), request),
-        run_epochs.lower(KEY, state, shards, None, {}, method, len(y), 1, 10_000, mesh),
+        rows.program(objective.block_loss, theta),
+        rows.program(hessian.block_hessian, at, hessian.EVERYTHING, None, copies=True),
+        run_epochs.lower(KEY, state, shards, None, {}, method, len(y), 1, 10_000, mesh).compile(),
     ]
     for program in programs:
         crossing = re.findall(
             r"= (.*?) (all-[a-z-]+|collective-[a-z-]+|reduce-scatter)\(",
-            program.compile().as_text(),
+            program.as_text(),
         )
         shapes = [shape for types, _ in crossing for shape in re.findall(r"\[([\d,]+)\]", types)]
         assert {name for _, name in crossing} == {"all-reduce"}

@@ -81,8 +81,8 @@ def test_a_source_may_change_its_order_but_not_its_rows(x):
 
 
 @pytest.mark.parametrize("jit", [False, True])
-def test_a_proof_on_a_sample_of_each_chunk_bounds_the_distance(mapped, monkeypatch, jit):
-    oracle.replan(monkeypatch, proof_rows=64, polish=False)
+def test_the_proof_on_a_stream_bounds_the_distance(mapped, monkeypatch, jit):
+    oracle.offer_only(monkeypatch, "blocks")
     least, rng = oracle.objective(oracle.newton(X, Y, 0.01), X, Y, 0.01), np.random.default_rng(0)
 
     def reordered():

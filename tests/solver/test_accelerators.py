@@ -1,6 +1,5 @@
-"""The plans of a GPU and a TPU, run on a CPU."""
+"""The settings of a GPU and a TPU, run on a CPU."""
 
-import re
 from dataclasses import replace
 
 import jax
@@ -16,9 +15,6 @@ from jax_linclass.rows import dataset
 from jax_linclass.runtime import meshes, profile
 from jax_linclass.runtime.arrays import FLOAT32
 from jax_linclass.solver import footprint, task
-from jax_linclass.solver.curvature.diagonal import Diagonal
-from jax_linclass.solver.curvature.matrices import PerClass
-from jax_linclass.solver.solve import solve
 from tests import oracle
 
 X, Y = bench.embeddings(6000, 48, 40)
@@ -45,8 +41,8 @@ def assert_proved(result, x=X):
     assert oracle.objective(result.params, x, Y, L2) - least <= result.gap <= 1e-7 * least
 
 
-@pytest.mark.parametrize("curvature", [Diagonal(48), PerClass(700, 3)], ids=str)
-def test_tensor_cores_take_all_but_the_last_passes(curvature, pretend, monkeypatch):
+@pytest.mark.parametrize("name", ["shared basis", "blocks"])
+def test_tensor_cores_take_all_but_the_last_passes(name, pretend, monkeypatch):
     bind, passes = jax.lax.dot_general_p.bind, []
 
     def as_tensor_cores_do(a, b, **params):
@@ -56,7 +52,7 @@ def test_tensor_cores_take_all_but_the_last_passes(curvature, pretend, monkeypat
         return bind(*(jax.lax.reduce_precision(v, 8, 10) if rough else v for v in (a, b)), **params)
 
     pretend(profile.GPU)
-    oracle.replan(monkeypatch, curvature=curvature, measure_passes=6)
+    oracle.offer_only(monkeypatch, name)
     plain = lc.fit(X, Y, L2, jit=False)
     monkeypatch.setattr(jax.lax.dot_general_p, "bind", as_tensor_cores_do)
     jax.clear_caches()
@@ -64,25 +60,6 @@ def test_tensor_cores_take_all_but_the_last_passes(curvature, pretend, monkeypat
     jax.clear_caches()
     assert result.n_iter <= plain.n_iter + 4 and result.params.w.dtype == np.float32
     assert passes[0] and not passes[-1] and sum(passes) > 0.6 * result.n_iter
-
-
-def test_the_programs_state_both_precisions_and_batch_their_factorisations(pretend, monkeypatch):
-    pretend(profile.GPU)
-    oracle.replan(monkeypatch, curvature=PerClass(700, 3))
-    request = (opening := opened()).request(np.array(L2), np.array(0.0), None, FLOAT32)
-    leaves, structure = jax.tree.flatten((opening.data.rows(FLOAT32), request))
-    program = jax.jit(lambda *leaves: solve(*structure.unflatten(leaves))[0].theta)
-    with jax.default_matmul_precision("highest"):
-        for platform in ("cuda", "tpu"):
-            text = jax.export.export(program, platforms=[platform])(*leaves).mlir_module()
-            products = re.findall(r"dot_general.*precision = \[(\w+).* : \((.*)\) ->", text)
-            assert len(products) == text.count("stablehlo.dot_general")
-            assert {name for name, shapes in products if "6000x48x" in shapes} == {
-                "HIGH",
-                "HIGHEST",
-            }
-            assert {name for name, shapes in products if "5x1960x" in shapes} == {"HIGHEST"}
-            assert re.search(r"(cholesky|potrf).*43x49x49x", text) and "f64" not in text
 
 
 @pytest.mark.parametrize("devices", [1, 4])
@@ -93,7 +70,7 @@ def test_half_precision_on_a_device_stays_there_as_it_is(devices, pretend):
         x = jax.device_put(
             x, NamedSharding(Mesh(jax.devices()[:devices], "rows"), PartitionSpec("rows"))
         )
-    rows = opened(x).data.rows(FLOAT32)
+    rows = opened(x).data.rows(FLOAT32).resident
     places = [
         [s.data.unsafe_buffer_pointer() for s in a.addressable_shards] for a in (rows.source, x)
     ]
@@ -108,7 +85,7 @@ def test_a_probe_of_imagenets_size_takes_at_most_two_and_a_half_times_its_data(
     x = np.broadcast_to(np.float32(0), (1_280_000, 768))
     monkeypatch.setattr(meshes, "share_out", lambda tree, _: jax.eval_shape(lambda a: a, tree))
     opening = opened(x, np.arange(len(x)) % 1000)
-    assert x.nbytes < footprint.solver_bytes(opening, 1e-6) < 2.5 * x.nbytes
+    assert x.nbytes < footprint.solver_bytes(opening) < 2.5 * x.nbytes
 
 
 def test_nothing_asks_a_tpu_for_float64(pretend, monkeypatch):

@@ -9,8 +9,6 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 
 import jax_linclass as lc
-from jax_linclass.solver.curvature.diagonal import Diagonal
-from jax_linclass.solver.curvature.matrices import Full, PerClass
 from tests import oracle
 
 
@@ -38,11 +36,9 @@ def test_awkward_data_reaches_the_optimum(seed, n_classes, dtype):
     assert np.abs(lc.predict_proba(result.params, x) - oracle.proba(best, x)).max() < 1e-4
 
 
-@pytest.mark.parametrize(
-    "curvature", [Full(100), PerClass(100, 1), Diagonal(2), Diagonal(4)], ids=str
-)
-def test_every_curvature_arrives_with_a_true_gap(curvature, monkeypatch):
-    oracle.replan(monkeypatch, curvature=curvature, polish=False)
+@pytest.mark.parametrize("name", ["whole", "blocks", "diagonal", "shared basis"])
+def test_every_preconditioner_arrives_with_a_true_gap(name, monkeypatch):
+    oracle.offer_only(monkeypatch, name, n_rows=100)
 
     @settings(max_examples=40)
     @given(st.integers(0, 10**6), st.sampled_from([1e-4, 1e-7]))

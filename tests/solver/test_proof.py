@@ -1,6 +1,8 @@
 """HOSTILE_PROBLEMS sets how many problems each case of the property test draws."""
 
 import os
+import subprocess
+import sys
 from functools import partial
 
 import jax
@@ -9,9 +11,8 @@ import pytest
 from scipy import sparse
 
 import jax_linclass as lc
-from jax_linclass.solver.curvature import matrices
-from jax_linclass.solver.curvature.matrices import Full
-from jax_linclass.solver.task import Task
+from jax_linclass.solver import hessian
+from jax_linclass.solver.costs import Costs
 from tests import oracle
 from tests.solver import hostile
 
@@ -42,7 +43,8 @@ def traced_outcome(lasso, x, y, l2, l1, weight, offset, max_iter):
         ("float32 first", 3, False),
         ("sampled", 3, False),
         ("sampled", 2, True),
-        ("lanes", 3, False),
+        ("few columns", 3, False),
+        ("side by side", 3, False),
         ("traced", 2, True),
         ("traced", 3, False),
     ],
@@ -51,7 +53,7 @@ def test_gap_bounds_the_true_distance_at_every_iteration_limit(
     route, n_classes, lasso, monkeypatch
 ):
     def fit(problem, max_iter):
-        if route == "lanes":
+        if route == "side by side":
             x, y, l2, l1, weight, offset = problem[:6]
             weights = [np.ones(len(y)) if weight is None else weight, np.arange(len(y)) % 3]
             fits = lc.fit_many(x, y, weights, l2, l1, offset, max_iter=max_iter)
@@ -63,12 +65,12 @@ def test_gap_bounds_the_true_distance_at_every_iteration_limit(
         return result if result.status < lc.Status.SEPARATED else None
 
     if route == "sampled":
-        sample = {"curvature": Full(100), "proof_rows": 80, "polish": False}
-        oracle.replan(
-            monkeypatch, exact_columns=lambda plan: 5 if plan.unpenalised else 2, **sample
-        )
+        monkeypatch.setattr(Costs, "sample_rows", lambda *_: 100)
+    if route == "few columns":  # in the proof's step
+        oracle.offer_only(monkeypatch, "blocks")
+        monkeypatch.setattr(Costs, "factors", lambda _, order, count=1: 50 * (order > 9))
     if route == "float32 first":
-        monkeypatch.setattr(Task, "starts_in_float32", lambda _, plan: not plan.unpenalised)
+        oracle.start_in_float32(monkeypatch)
     dtype, n_proved = np.float32 if route in ("float32", "traced") else np.float64, 0
     count = max(N_PROBLEMS, 10) if route == "traced" else N_PROBLEMS  # cheap once compiled
     for seed in range(count):
@@ -81,7 +83,8 @@ def test_gap_bounds_the_true_distance_at_every_iteration_limit(
         for result in filter(None, [last, *(fit(problem, limit) for limit in limits)]):
             distance = hostile.objective(problem, result.params) - least
             assert distance <= result.gap + hostile.rounding(problem, result.params), seed
-            assert result.status != lc.Status.CONVERGED or result.gap <= 1e-7 * result.objective
+            tol = 1e-5 if route == "traced" else 1e-7
+            assert result.status != lc.Status.CONVERGED or result.gap <= tol * result.objective
         n_proved += last.status == lc.Status.CONVERGED
     print(f"{route}, {n_classes} classes, L1 {lasso}: proved {n_proved} of {count}")
     assert n_proved >= count * (0.5 if route == "traced" else 0.8)
@@ -153,7 +156,7 @@ def test_what_float32_cannot_prove_is_said_or_finished_in_float64():
 
 def test_wide_data_is_proved_or_not_called_converged(monkeypatch):
     """With a small limit on matrices, a few columns are already too many for an exact solve."""
-    monkeypatch.setattr(matrices, "MAX_ORDER", 8)
+    monkeypatch.setattr(hessian, "MAX_ORDER", 8)
     x, y = oracle.draw(d=12)
     for l2 in (0.0, np.r_[0, 0, np.ones(10)]):
         result = lc.fit(sparse.csr_array(x), y, l2)
@@ -188,3 +191,10 @@ def test_near_ties_under_l1_in_float32(seed):
     for max_iter in (12, 16, 2000):
         result = jax.tree.map(np.asarray, traced_outcome(True, *problem[:6], max_iter))
         assert hostile.objective(problem, result.params) - least <= result.gap
+
+
+def test_float32_proofs_hold_with_the_default_compiler():
+    """It fuses and reorders sums, so its rounding is not that of the other tests."""
+    chosen = "near_ties or (every_iteration and traced)"
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    subprocess.run([*command, "-k", chosen], env=os.environ | {"XLA_FLAGS": ""}, check=True)

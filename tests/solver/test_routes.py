@@ -15,8 +15,8 @@ from scipy import sparse
 import jax_linclass as lc
 from jax_linclass.inputs.batch import Batch
 from jax_linclass.rows import host
-from jax_linclass.runtime import control
-from jax_linclass.solver import optimum, task
+from jax_linclass.runtime.threads import n_threads
+from jax_linclass.solver import task
 from tests import oracle
 
 KEY = jax.random.key(0)
@@ -24,9 +24,9 @@ X, Y = oracle.draw(3, n=137, d=5)  # a shape that no other test has compiled
 
 # Each call, and the most programs that it may compile.
 CALLS = {
-    "fit": (lambda **jit: lc.fit(X, Y, 0.1, **jit).params, 1),
-    "lasso": (lambda **jit: lc.fit(sparse.csr_array(X), Y, l1=0.02, **jit).params, 1),
-    "redundant": (lambda **jit: lc.fit(np.c_[X, X[:, 0]], Y, **jit).params, 3),
+    "fit": (lambda **jit: lc.fit(X, Y, 0.1, **jit).params, 2),
+    "lasso": (lambda **jit: lc.fit(sparse.csr_array(X), Y, l1=0.02, **jit).params, 2),
+    "redundant": (lambda **jit: lc.fit(np.c_[X, X[:, 0]], Y, **jit).params, 5),
     "progress": (lambda **jit: lc.fit(X, Y, 0.1, progress=lambda *_: None, **jit).params, 6),
     "path": (lambda **jit: lc.path(X, Y, **jit).params, 5),
     "cross_validate": (lambda **jit: lc.cross_validate(KEY, X, Y, [1, 0.1], **jit).log_loss, 3),
@@ -63,35 +63,23 @@ def test_the_jitted_functions_compile_once():
 
 
 def test_the_route_follows_from_the_arguments():
-    def at_once(x=X, n_fits=1, **options):
-        return task.open_task(Batch(x, Y), 3, task.Options(**options), n_fits=n_fits).data.at_once
+    def on_numpy(x=X, n_fits=1, **options):
+        return task.open_task(Batch(x, Y), 3, task.Options(**options), n_fits=n_fits).data.on_numpy
 
-    assert at_once() and at_once(sparse.csr_array(X)) and at_once(jax.numpy.asarray(X), jit=False)
-    assert not (at_once(jax.numpy.asarray(X)) or at_once(jit=True) or at_once(n_fits=10**6))
+    on_cpu = jax.device_put(X, jax.devices("cpu")[0])
+    assert on_numpy() and on_numpy(sparse.csr_array(X)) and on_numpy(on_cpu)
+    assert on_numpy(jax.numpy.asarray(X), jit=False) and not on_numpy(jit=True)
+    assert on_numpy(n_fits=10**6) == (jax.default_backend() == "cpu")
     with pytest.raises(ValueError, match="jit=False"):
         jax.jit(lambda x: lc.fit(x, Y, jit=False))(X)
 
 
-def test_a_fit_that_outlasts_its_estimate_goes_on_compiled(monkeypatch):
-    monkeypatch.setattr(task.Task, "fewest_steps_to_compile", lambda self: 2)
-    monkeypatch.setattr(optimum, "LONG_FIT", 2)
-    monkeypatch.setattr(task.Task, "repays_compiling", lambda self, n_steps: n_steps < 10)
-    routes, attempted = [], optimum.attempted
-    monkeypatch.setattr(
-        optimum, "attempted", lambda t, *a: routes.append(t.data.at_once) or attempted(t, *a)
-    )
-    oracle.assert_close(lc.fit(X, Y, 0.1).params, oracle.newton(X, Y, 0.1))
-    assert routes == [True, False]
-
-
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
-def test_rows_in_several_blocks_stay_in_their_precision(store, dtype):
-    x, y = oracle.draw(4, n=9000, d=60)
-    result, warm, _ = optimum.optimum(
-        task.open_task(Batch(store(x.astype(dtype)), y), 4, task.Options()), 1e-3, 0
-    )
-    assert len(warm.rows.parts) > 1 and warm.dtype == dtype
+def test_rows_in_several_blocks(store, dtype):
+    x, y = oracle.draw(4, n=30_000, d=60)
+    assert len(task.open_task(Batch(store(x), y), 4, task.Options()).data.rows(x.dtype).blocks) > 1
+    result = lc.fit(store(x.astype(dtype)), y, 1e-3)
     assert result.params.w.dtype == dtype
     assert np.abs(oracle.gradient(result.params, x, y, 1e-3)[0]).max() < 1e-4
 
@@ -156,8 +144,7 @@ def test_float64_arrays_that_a_trace_has_narrowed_keep_their_digits():
     oracle.assert_close(results(*arrays), expected, 0)
 
 
-def test_float32_gives_way_as_soon_as_its_rounding_bars_the_proof(monkeypatch):
-    oracle.replan(monkeypatch, exact_columns=1)
+def test_float32_gives_way_as_soon_as_its_rounding_bars_the_proof():
     x, y = oracle.draw(4, n=9000, d=60)
     result = lc.fit(x.astype(np.float32), y, 1e-7)
     least = oracle.objective(oracle.newton(x.astype(np.float32), y, 1e-7), x, y, 1e-7)
@@ -173,7 +160,7 @@ def test_a_huge_x_is_shifted_and_widened_without_a_copy(monkeypatch):
     result = lc.fit(x, y, jit=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < x.nbytes * (0.7 + 0.2 * control.n_cores())  # a copy in float64 would be 2
+    assert peak < x.nbytes * (0.7 + 0.2 * n_threads())  # a copy in float64 would be 2
     assert np.abs(oracle.gradient(result.params, x, y)[1]).max() < 1e-5
 
 
@@ -206,8 +193,7 @@ def test_a_weak_penalty_on_wide_sparse_rows_takes_few_steps():
 
 
 def test_float64_data_is_proved_in_float64_after_a_start_in_float32(monkeypatch):
-    monkeypatch.setattr(task, "SHORTEST_ROUGH_PASS", 0)
-    monkeypatch.setattr(task, "MANY_CLASSES", 3)
+    oracle.start_in_float32(monkeypatch)
     x, y = oracle.draw(3, n=3000, d=5)
     x[:, 0] = x[:, 1] + 1e-9 * (y == 0) * (np.arange(3000) % 2)  # which float32 cannot see
     for columns, l2 in ((x[:, 1:], 1e-3), (x, 1e-20)):

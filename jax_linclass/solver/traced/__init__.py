@@ -1,0 +1,1 @@
+"""The fit under jit, vmap and grad."""

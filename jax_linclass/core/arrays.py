@@ -16,7 +16,7 @@ HOST_TYPES = (np.ndarray, np.generic, float, int)
 
 
 def namespace(values: object) -> ModuleType:
-    """`jax.numpy` or `numpy`. Code that is written against it runs compiled or at once."""
+    """`jax.numpy` or `numpy`. Code that is written against it runs compiled or eagerly."""
     return np if isinstance(values, HOST_TYPES) else jnp
 
 

@@ -31,8 +31,8 @@ def fit_multilabel(
     """One logistic fit for each column of `y` (n, L), which may be sparse.
 
     A label is 0, 1, a probability, or NaN where it is not known. Each fit is what `fit` gives on
-    the rows where its label is known, but all share their passes over x. As from `fit_many`, every
-    field has a leading axis, and a fit that fails raises nothing: look at `status`.
+    the rows where its label is known, but x is checked and staged only once. As from `fit_many`,
+    every field has a leading axis, and a fit that fails raises nothing: look at `status`.
 
     >>> x, y = [[0.0], [1.0], [2.0], [3.0]], [[0, 1], [1, 1], [0, np.nan], [1, 1]]
     >>> fits = fit_multilabel(x, y, l2=0.1)

@@ -34,14 +34,14 @@ def minimise(
     test, stuck = termination.first_test(n_iter), False
     while True:
         # 1. Propose a step. Its decrement is the fall in the objective that it promises.
-        goal = termination.goal(stage, test, point)
-        method, step = method.propose(stage, point, termination.aim(stage, goal))
+        threshold = termination.proof_threshold(stage, test, point)
+        method, step = method.propose(stage, point, termination.goal(stage, threshold))
         decrement = abs(float(slope_along(stage.problem, point.theta, point.gradient, step))) / 2
         test = test.after(decrement)
 
         # 2. If it promises next to nothing, try the proof.
         final = stuck or n_iter >= stage.max_iter or termination.is_at_floor(stage, test, point)
-        if final or termination.is_due(stage, test, goal, n_iter):
+        if final or termination.is_due(stage, test, threshold, n_iter):
             test = termination.run(stage, test, point, method.model(stage, point), n_iter, final)
             if test.passed or test.hopeless or final:
                 break

@@ -70,4 +70,5 @@ def fit(
 
     batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
     task = open_task(batch, n_classes, options, (l2, l1, init))
-    return proved(task, optimum(task, l2, l1, Start(init), report=progress and report))
+    outcome = optimum(task, l2, l1, Start(init), report=None if progress is None else report)
+    return proved(task, outcome)

@@ -104,13 +104,14 @@ def prove(
         divergence += per_fit(step * pull)
     slope = gradient + change  # l2 w - v
 
-    # 3. Where Newton's equations were solved, they give that exactly. A second step would remove
-    # what rounding left over, and its cost is added.
+    # 3. Where Newton's equations were solved, they tell what that slope is without rounding. A
+    # second step would remove the difference, and its cost is added to the bound as `doubt`.
     variances = factor.as_theta((factor.root * factor.root).sum(axis=-2), theta)
     solved, exact = variances > 0, -((problem.l2 + model.damping) * step + lasso_slope)
     leftover, doubt = factor.whiten(slope - exact), SAFETY * per_fit(variances * noise * noise)
     if not measures:  # a bound on what that does to any logit, as no cell of A exceeds 2 n
-        n_lost = doubt * (2 * problem.n_rows * per_fit(xp.sqrt(variances))) ** 2 > MOST_LOST**2
+        largest_move = xp.sqrt(doubt) * 2 * problem.n_rows * per_fit(xp.sqrt(variances))
+        n_lost = n_lost + (largest_move > MOST_LOST)
     doubt += 2 * (leftover * leftover).sum(axis=(-2, -1))
     if model.at is not None:  # an older or thinner Hessian makes each step cost more
         decrements = total * (slopes * steps).sum(axis=(0, -1))

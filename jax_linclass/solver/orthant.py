@@ -72,12 +72,8 @@ def by_active_sets(orthant: Orthant) -> Minimised:
         off = crossed & (theta + step == 0)
         solved = ~(crossed | wanted).any() & (values[best] < xp.inf)
         count = count + xp.where((off | wanted | falls).any(), 1, MOST_SOLVES)
-        return (
-            Minimised(step, xp.fmin(values[best], value), solved),
-            rest,
-            (on & ~off) | wanted,
-            count,
-        )
+        found = Minimised(step, xp.fmin(values[best], value), solved)
+        return found, rest, (on & ~off) | wanted, count
 
     zero = xp.zeros_like(theta)
     start = Minimised(zero, zero.sum(), ~used.any()), slope, used, 0
@@ -87,10 +83,8 @@ def by_active_sets(orthant: Orthant) -> Minimised:
 def by_projected_gradients(orthant: Orthant, tol: Scalar | float) -> Minimised:
     """Conjugate gradients on a face of the orthant, and then a projected search that changes the
     face, as in Moré and Toraldo (1991). `tol` is relative to the first gradient."""
-    xp, (theta, sign, slope, used, diagonal, times, precondition) = (
-        namespace(orthant.theta),
-        orthant,
-    )
+    theta, sign, slope, used, diagonal, times, precondition = orthant
+    xp = namespace(theta)
 
     def face(step: Values, rest: Values) -> tuple[Flags, Scalar]:
         on = used & ((sign == 0) | (theta + step != 0) | (sign * rest < 0))
@@ -124,12 +118,8 @@ def by_projected_gradients(orthant: Orthant, tol: Scalar | float) -> Minimised:
             (step, 0 * rest, 0 * gain, 1 + 0 * gain, 0),
         )
         step, rest = xp.where(rise < 0, trial, step), xp.where(rise < 0, rest + change, rest)
-        return (
-            step,
-            rest,
-            *face(step, rest),
-            count + n_products + n_cuts + MOST_PRODUCTS * ~(rise < 0),
-        )
+        count = count + n_products + n_cuts + xp.where(rise < 0, 0, MOST_PRODUCTS)
+        return step, rest, *face(step, rest), count
 
     start = xp.zeros_like(theta)
     on, size = face(start, slope)

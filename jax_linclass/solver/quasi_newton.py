@@ -60,6 +60,7 @@ class QuasiNewton(NamedTuple):
         if fresh and found.point is None and bought.point is None:
             return self, True
         misled = fresh and bool(found.point is None or self.decrements[-1] > start.objective)
+        # The pairs are dropped. If there were none, the preconditioner is marked as overdue.
         bought = bought if self.pairs else bought._replace(spent=-math.inf)
         n_poor = self.n_poor + isinstance(bought.preconditioner, Model)
         return QuasiNewton(self.offers, spent, bought, misled=misled, n_poor=n_poor), False

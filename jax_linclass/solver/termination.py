@@ -34,7 +34,7 @@ class Test(NamedTuple):
     proof: Proof = NO_PROOF
     passed: bool = False
     hopeless: bool = False
-    goal: float = math.inf  # the decrement at which to try again
+    retry_threshold: float = math.inf  # the decrement at which to try again
     first_try: int | None = None  # the step at which the decrement first called for one
     least_gap: float = math.inf
     least_objective: float = math.inf
@@ -50,20 +50,23 @@ def first_test(n_iter: int) -> Test:
     return Test(deadline=n_iter + LONG_WAIT)
 
 
-def goal(stage: Stage, test: Test, point: Point) -> float:
+def proof_threshold(stage: Stage, test: Test, point: Point) -> float:
     """The decrement at which the proof is worth a try. Failed tries lower it, unless the objective
     has clearly fallen since."""
     objective = float(point.objective)
-    first, clearly = _first_goal(stage, objective), 10 * max(stage.tol, 4 * eps_of(point.theta))
-    return first if objective * (1 + clearly) < test.least_objective else min(first, test.goal)
+    first = _first_threshold(stage, objective)
+    clearly = 1 + 10 * max(stage.tol, 4 * eps_of(point.theta))
+    return first if objective * clearly < test.least_objective else min(first, test.retry_threshold)
 
 
-def aim(stage: Stage, goal: float) -> float:
-    return min(goal, POLISHED) if stage.polishes else goal
+def goal(stage: Stage, threshold: float) -> float:
+    """The decrement that the steps aim for, which is lower still if they are cheap."""
+    return min(threshold, POLISHED) if stage.polishes else threshold
 
 
-def is_due(stage: Stage, test: Test, goal: float, n_iter: int) -> bool:
-    return test.decrement < (goal if test.n_idle else aim(stage, goal)) or n_iter >= test.deadline
+def is_due(stage: Stage, test: Test, threshold: float, n_iter: int) -> bool:
+    enough = threshold if test.n_idle else goal(stage, threshold)
+    return test.decrement < enough or n_iter >= test.deadline
 
 
 def is_at_floor(stage: Stage, test: Test, point: Point) -> bool:
@@ -79,13 +82,14 @@ def run(
 ) -> Test:
     """`at_hand` is the solver's own Hessian, and `final` is whether no step will follow."""
     objective, eps, decrement = float(point.objective), eps_of(point.theta), last.decrement
-    target, settled = MARGIN * stage.tol * objective, decrement < _first_goal(stage, objective)
+    target, settled = MARGIN * stage.tol * objective, decrement < _first_threshold(stage, objective)
     last = last._replace(first_try=n_iter) if settled and last.first_try is None else last
     proof, gap = _try_proof(stage, last, point, at_hand, target, n_iter, final)
     proof = proof._replace(gap=with_rounding(proof.gap, proof.sensitivity, 2.0**-52))
+    # A rough stage passes on a guess, and `solve` then goes on in a wider precision.
     passed = proof.gap <= target if stage.rough_floor is None else settled and gap < target / 2
 
-    progress = gap < PROGRESS * last.least_gap or decrement < last.goal
+    progress = gap < PROGRESS * last.least_gap or decrement < last.retry_threshold
     progress = progress or objective * (1 + PROGRESS_ROUNDINGS * eps) < last.least_objective
     n_stalls = 0 if progress or is_creeping(proof, n_iter, eps) else last.n_stalls + 1
     # More steps of the same kind would not mend separation, or a proof that rounding bars.
@@ -95,19 +99,20 @@ def run(
     # Under L1, the bound falls only as the root of the decrement.
     power = 1 if stage.problem.l1 is None else 2
     cut = min(target / gap / 2, 1) ** power if 0 < gap < math.inf else BLIND_CUT
+    cut = min(max(cut, MOST_CUT), LEAST_CUT)
     return last._replace(
         deadline=n_iter + (SHORT_WAIT + n_iter // 4 if settled else LONG_WAIT),
         proof=proof,
         passed=bool(passed),
         hopeless=bool(n_stalls >= MOST_STALLS or (needs_care and not stage.careful)),
-        goal=min(decrement * min(max(cut, MOST_CUT), LEAST_CUT), goal(stage, last, point)),
+        retry_threshold=min(decrement * cut, proof_threshold(stage, last, point)),
         least_gap=min(gap, last.least_gap),
         least_objective=min(objective, last.least_objective),
         n_stalls=n_stalls,
     )
 
 
-def _first_goal(stage: Stage, objective: float) -> float:
+def _first_threshold(stage: Stage, objective: float) -> float:
     n_rows = float(stage.problem.n_rows)
     per_parameter = stage.problem.free.size / n_rows
     if stage.penalised:

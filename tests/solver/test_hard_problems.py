@@ -42,7 +42,7 @@ def test_offsets_that_make_every_row_certain(traced):
     slopes = np.array([[300.0, -200, 0]])
     result = run(traced, x, y, l2=np.r_[0, 0.1, 0.1, 0.1], offset=x[:, :1] * slopes + [0, 0, 500])
     # The first column and the bias have no penalty, so they take the offsets away again.
-    undone = lc.Params(result.params.w + np.eye(4, 1) * slopes, result.params.b + [0, 0, 500])
+    undone = lc.Params(result.params.w + np.eye(4, 1) * slopes, result.params.b + np.r_[0, 0, 500])
     assert_least(result._replace(params=undone), x, y, np.r_[0, 0.1, 0.1, 0.1])
 
 

@@ -193,6 +193,18 @@ def test_near_ties_under_l1_in_float32(seed):
         assert hostile.objective(problem, result.params) - least <= result.gap
 
 
+def test_a_weight_too_small_for_float32_is_not_lost_from_the_proof():
+    x, y = oracle.draw(n=200)
+    x[:, 0] = 0
+    x[:10, 0], y[:10] = 3.3e38, np.arange(10) < 7
+    x = x.astype(np.float32)
+    least = lc.fit(x.astype(np.float64), y, 0.01).objective
+    traced = jax.jit(lambda x: lc.fit(x, y, 0.01))(x)
+    assert oracle.objective(traced.params, x, y, 0.01) - least <= traced.gap
+    assert traced.status == lc.Status.STALLED
+    assert lc.fit(x, y, 0.01).params.w.dtype == np.float64
+
+
 def test_float32_proofs_hold_with_the_default_compiler():
     """It fuses and reorders sums, so its rounding is not that of the other tests."""
     chosen = "near_ties or (every_iteration and traced)"

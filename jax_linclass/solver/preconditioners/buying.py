@@ -2,7 +2,7 @@
 
 Nothing tells beforehand how hard a problem is. So a preconditioner is built, or built again, once
 the work so far has cost about what it would, which is the ski-rental rule. A small problem can
-afford the whole Hessian at every step, and so gets Newton's method.
+afford the whole Hessian at all but its last few steps, and so gets Newton's method.
 """
 
 from typing import NamedTuple
@@ -20,6 +20,7 @@ HESSIAN_WAIT, WAIT = 0.75, 1
 # The curvature has changed with the objective. Above or below these gains, the wait changes.
 LARGE_GAIN, SHORTER = 0.15, 0.5
 SMALL_GAIN, LONGER = 3e-3, 3
+STEPS_TO_REPAY_A_PASS = 0.75  # that must be left to go, for each pass of a price
 FEWEST_STEPS = 3  # that a fit takes with any preconditioner
 
 
@@ -44,7 +45,7 @@ def worth_buying(
         return strongest
     credit = min(FIRST_CREDIT + FIRST_GROWTH * spent, CREDIT + GROWTH * spent)
     for rank in range(strongest, 0 if bought is None else bought.rank, -1):
-        if offers[rank].price <= min(credit, steps_to_go / HESSIAN_WAIT):
+        if offers[rank].price <= min(credit, steps_to_go / STEPS_TO_REPAY_A_PASS):
             return rank
     if bought is None:
         return 0
@@ -57,5 +58,5 @@ def worth_buying(
         wait *= SHORTER
     elif gain < SMALL_GAIN and not was_exact:  # then it is not age that holds it back
         wait = max(LONGER * wait, 2)
-    pays = spent - bought.spent >= wait and steps_to_go > HESSIAN_WAIT * price + FEWEST_STEPS
-    return bought.rank if pays else None
+    repays = steps_to_go > STEPS_TO_REPAY_A_PASS * price + FEWEST_STEPS
+    return bought.rank if repays and spent - bought.spent >= wait else None

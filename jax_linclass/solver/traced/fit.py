@@ -18,6 +18,7 @@ from jax_linclass.solver.coordinates import Coordinates, column_scales
 from jax_linclass.solver.diagnosis.redundancy import find_ties
 from jax_linclass.solver.objective import (
     Problem,
+    Theta,
     admissible,
     base_rates,
     evaluate,
@@ -103,12 +104,25 @@ def _solve(
         theta = jax.lax.stop_gradient(jnp.where(warm <= cold, *both))
     end = newton(fixed_rows, fixed, plan, theta, *jax.lax.stop_gradient((tol, max_iter)))
 
-    sound = jnp.isfinite(coordinates.scale + l2 + l1) & (l2 >= 0) & (l1 >= 0)
-    status = jnp.where((fixed.prior > 0).sum() < 2, Status.ONE_CLASS, end.status)
-    status = jnp.where(sound.all() & jnp.isfinite(fixed.prior.sum()), status, Status.INVALID_INPUT)
     theta, objective = follow_optimum(plan, end.point.theta, end.point.objective, rows, problem)
     params = coordinates.params(theta, problem.present[:, 0])
-    return params, objective, end.gap, status, end.n_iter.clip(0)
+    gap = end.gap + _cost_of_range(end.point.theta, coordinates.scale, fixed, plan.data_eps)
+    undone = (end.status == Status.CONVERGED) & ~(gap <= tol * end.point.objective)
+
+    sound = jnp.isfinite(coordinates.scale + l2 + l1) & (l2 >= 0) & (l1 >= 0)
+    status = jnp.where(undone, Status.STALLED, end.status)
+    status = jnp.where((fixed.prior > 0).sum() < 2, Status.ONE_CLASS, status)
+    status = jnp.where(sound.all() & jnp.isfinite(fixed.prior.sum()), status, Status.INVALID_INPUT)
+    return params, objective, gap, status, end.n_iter.clip(0)
+
+
+def _cost_of_range(theta: Theta, scale: Array, problem: Problem, data_eps: float) -> Scalar:
+    """In the user's units a weight may overflow, or be flushed to zero. The loss then rises by at
+    most that weight times its column's mean size."""
+    kind = np.finfo(np.float32 if data_eps > 1e-10 else np.float64)
+    size = abs(theta[:, :-1])
+    lost = jnp.where(size / scale > kind.max, jnp.inf, jnp.where(size / scale < kind.tiny, size, 0))
+    return 2 * problem.heaviest * (lost * (1 + problem.shift[:-1])).sum()
 
 
 def _ties(rows: Resident, problem: Problem, plan: Plan, scale: Array, l2: Array) -> Array:

@@ -20,9 +20,7 @@ def sweep(work: Workload) -> None:
     """The peer is warm-started, at the loosest of its tolerances that arrives at every point."""
     x, y, *_ = work
     grid = 1 / (np.logspace(-2, 4, 13) * len(y))
-    first, _ = timed(partial(lc.path, x, y, grid))
-    lc.path(x, y, grid, jit=True)
-    seconds, fits = timed(partial(lc.path, x, y, grid, jit=True), 3)
+    seconds, fits = timed(partial(lc.path, x, y, grid))
     tight = lc.path(x.astype(np.float64), y, grid, tol=1e-8)
     judges = [judge(work._replace(l2=l2)) for l2 in grid]
 
@@ -30,10 +28,7 @@ def sweep(work: Workload) -> None:
         return judges[point](w, b) / judges[point](tight.params.w[point], tight.params.b[point]) - 1
 
     worst = max(excess(i, w, b) for i, (w, b) in enumerate(zip(*fits.params)))
-    print(
-        f"sweep: {seconds:.2f} s compiled (first call {first:.2f} s), at most {worst:.1e} above",
-        flush=True,
-    )
+    print(f"sweep: {seconds:.2f} s, at most {worst:.1e} above", flush=True)
 
     peer, total = LogisticRegression(solver="newton-cg", warm_start=True, max_iter=1000), 0.0
     with threadpool_limits(THREADS[0]), warnings.catch_warnings(action="ignore"):
@@ -52,11 +47,8 @@ def sweep(work: Workload) -> None:
 def multilabel(work: Workload) -> None:
     """Each class against the rest. The peer gets the loosest tolerance that arrives for all."""
     x, labels = work.x, work.y[:, None] == np.unique(work.y)
-    run = partial(lc.fit_multilabel, x, labels, work.l2)
-    first, _ = timed(run)
-    run(jit=True)
-    seconds, fits = timed(partial(run, jit=True), 5)
-    print(f"multilabel: {seconds:.2f} s compiled (first call {first:.2f} s)", flush=True)
+    seconds, fits = timed(partial(lc.fit_multilabel, x, labels, work.l2))
+    print(f"multilabel: {seconds:.2f} s", flush=True)
     judges = [judge(work._replace(y=y.astype(int))) for y in labels.T]
     least = np.array([objective(w, b) for objective, w, b in zip(judges, *fits.params)])
     for threads in THREADS:
@@ -77,10 +69,9 @@ def bootstrap(count: int = 1000) -> None:
     x, n = (x - x.mean(axis=0)) / x.std(axis=0), len(y)
     run = partial(lc.bootstrap, jax.random.key(0), x, y, count, 1 / n)
     first, _ = timed(run)
-    run(jit=True)
-    seconds, fits = timed(partial(run, jit=True), 9)
+    seconds, fits = timed(run, 5)
     gap = np.max(fits.gap / fits.objective)
-    print(f"bootstrap: {seconds:.3f} s compiled (first call {first:.2f} s), gap at most {gap:.0e}")
+    print(f"bootstrap: {seconds:.3f} s (first call {first:.2f} s), gap at most {gap:.0e}")
 
     samples = [
         Workload(x[rows], y[rows], 1 / n)

@@ -62,6 +62,18 @@ def race(work: Workload, optimum: float, cap: float, pattern: str = "") -> list[
     return runs
 
 
+def race_in_process(work: Workload, optimum: float, cap: float, pattern: str = "") -> list[Run]:
+    """The same for small problems, where starting processes would take most of the time."""
+    runs = []
+    for name, peer in sorted(
+        _peers(work), key=lambda pair: pair[0] == "glum"
+    ):  # it cannot be cut short
+        if re.search(pattern, name):
+            runs.append(_run(name, peer, work, optimum, cap))
+            cap = min(cap, runs[-1].arrival)
+    return runs
+
+
 def _run(name: str, peer: Callable, work: Workload, optimum: float, cap: float) -> Run:
     objective = judge(work)
     with warnings.catch_warnings(action="ignore"):

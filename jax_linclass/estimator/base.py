@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeGuard
 
 import numpy as np
 from scipy import sparse
@@ -26,6 +26,8 @@ from jax_linclass.solver.task import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, Tas
 
 FLOATS = [np.float64, np.float32]
 L1_RATIOS = {"l1": 1.0, "l2": 0.0, None: 0.0}
+AS_FLOATS = {"accept_sparse": "csr", "dtype": FLOATS}
+SMALL_ENTRIES = 2**20
 
 
 def given(argument: Any) -> Any:
@@ -37,6 +39,12 @@ def inverse(strength: Matrix) -> Any:
     """C from alpha, or alpha from C."""
     with np.errstate(divide="ignore"):
         return 1 / np.asarray(strength, float)[()]
+
+
+def _is_clean(x: Matrix) -> TypeGuard[np.ndarray]:
+    """Whether scikit-learn's checks would return x as it is. They cost a third of a small fit."""
+    is_matrix = type(x) is np.ndarray and x.ndim == 2 and x.dtype in FLOATS
+    return is_matrix and 0 < x.size < SMALL_ENTRIES and bool(np.isfinite(x).all())
 
 
 class Training(NamedTuple):
@@ -56,7 +64,7 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Features) -> np.ndarray:
         """The logits: (n,) for two classes, and otherwise (n, K)."""
         check_is_fitted(self, "coef_")
-        x = validate_data(self, X, accept_sparse="csr", dtype=FLOATS, reset=False)
+        x = validate_data(self, X, reset=False, skip_check_array=_is_clean(X), **AS_FLOATS)
         z = np.asarray(logits(Params(checks.as_numbers("coef_", self.coef_).T, self.intercept_), x))
         return z[:, 0] if z.shape[1] == 1 else z
 
@@ -101,8 +109,11 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         if self.penalty not in ("deprecated", "elasticnet", *L1_RATIOS):
             raise ValueError(f"penalty must be l1, l2, elasticnet or None, not {self.penalty!r}.")
         frames.check_large_integers(X)
-        x, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
-        check_classification_targets(y)
+        clean = _is_clean(X) and type(y) is np.ndarray and y.shape == X.shape[:1]
+        clean = clean and y.dtype.kind in "biu" and 2 * len(np.unique(y)) <= len(y)
+        x, y = validate_data(self, X, y, skip_check_array=clean, **AS_FLOATS)
+        if not clean:
+            check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(
@@ -173,7 +184,7 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "coef_")
         if self._result is None:
             raise ValueError("With refit=False the model is an average, not an optimum. Refit it.")
-        x = validate_data(self, batch.x, accept_sparse="csr", dtype=FLOATS, reset=False)
+        x = validate_data(self, batch.x, reset=False, **AS_FLOATS)
         labels = np.ravel(batch.y)
         if not np.isin(labels, self.classes_).all():
             raise ValueError(f"y must hold the labels that were fitted: {self.classes_.tolist()}.")

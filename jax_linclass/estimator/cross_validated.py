@@ -141,7 +141,8 @@ class LogisticRegressionCV(LinearClassifier):
         folds = list(check_cv(self.cv, labels, classifier=True).split(x, labels, groups))
         shape = len(folds), len(ratios), len(self.Cs_)
         scores, n_iter, coefs = np.empty(shape), np.empty(shape, np.int32), {}
-        scorer, candidate = get_scorer(given(self.scoring) or "accuracy"), LogisticRegression()
+        scoring, candidate = given(self.scoring), LogisticRegression()
+        scorer = _accuracy if scoring in (None, "accuracy") else get_scorer(scoring)
         candidate.classes_, candidate.n_features_in_ = self.classes_, self.n_features_in_
         with progress_bar("Cross-validating", shown=bool(self.verbose)) as bar:
             for fold, ratio in np.ndindex(shape[:2]):
@@ -191,6 +192,13 @@ class LogisticRegressionCV(LinearClassifier):
         self.C_ = np.full(len(classes), self.C_)
         self.l1_ratio_ = np.full(len(classes), self.l1_ratio_)
         self.l1_ratios_ = self.l1_ratios_ if has_ratios else np.array([None])
+
+
+def _accuracy(
+    model: LogisticRegression, x: Matrix, y: Matrix, sample_weight: Matrix = None
+) -> float:
+    """scikit-learn's scorer would check the labels again, which takes as long as a small fit."""
+    return float(np.average(model.predict(x) == y, weights=sample_weight))
 
 
 def _held_out(test: np.ndarray, codes: np.ndarray, weight: Matrix, scorer: Callable) -> tuple:

@@ -92,8 +92,8 @@ def narrowed(fit: Fit, theta: Matrix, problem: Problem, proof: Proof, tol: float
     gap = with_rounding(fit.gap, proof.sensitivity, float(np.finfo(FLOAT32).eps))
     unproved = (fit.status == Status.CONVERGED) & (gap > tol * fit.objective)
     large = abs(theta[..., :-1]) * (2 + problem.shift[:-1]) > MOST_FLOAT32_LOGIT
-    size, kind = abs(fit.params.w.swapaxes(-1, -2)), np.finfo(FLOAT32)
-    out_of_range = (size > kind.max) | ((size < kind.tiny) & (abs(theta[..., :-1]) > kind.eps**2))
+    size, kind = abs(fit.params.w), np.finfo(FLOAT32)
+    out_of_range = (size > kind.max) | ((size > 0) & (size < kind.tiny))
     if unproved.any() or large.any() or out_of_range.any():
         return fit
     return fit._replace(params=Params(*(a.astype(FLOAT32) for a in fit.params)), gap=gap)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,6 @@ from scipy.linalg import lapack
 from jax_linclass.core.arrays import Array, namespace
 from jax_linclass.runtime.arrays import diagonal_of, eps_of, on_host, with_diagonal
 
-Matrix: TypeAlias = Any
 Square = Float[Array, "*batch order order"]
 
 JITTER_IN_EPS = 16  # what is added to a unit diagonal so that rounding leaves the matrix positive
@@ -52,7 +50,7 @@ def inverse_root(
     return root, lost
 
 
-def _with_enough_jitter(matrix: Matrix, jitter: Matrix) -> tuple[Matrix, float]:
+def _with_enough_jitter(matrix: Array, jitter: Array) -> tuple[Array, float]:
     while jitter < 10:
         if (root := _numpy_root(with_diagonal(matrix, 1 + jitter))) is not None:
             return root, jitter
@@ -60,7 +58,7 @@ def _with_enough_jitter(matrix: Matrix, jitter: Matrix) -> tuple[Matrix, float]:
     return np.full_like(matrix, np.nan), jitter
 
 
-def _numpy_root(matrix: Matrix) -> Matrix:
+def _numpy_root(matrix: Array) -> Array:
     """None unless the matrix is positive. NumPy's products, unlike SciPy's LAPACK, free the
     interpreter for other threads."""
     if len(matrix) <= LARGEST_PANEL:
@@ -78,7 +76,7 @@ def _numpy_root(matrix: Matrix) -> Matrix:
     return root
 
 
-def lapack_routine(name: str, matrix: Matrix) -> Callable:
+def lapack_routine(name: str, matrix: Array) -> Callable:
     return getattr(lapack, ("s" if matrix.dtype == np.float32 else "d") + name)
 
 

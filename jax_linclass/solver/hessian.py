@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from jax_linclass.core.arrays import Array, namespace
 from jax_linclass.core.losses import Scalar
 from jax_linclass.rows.block import Block, Rows
-from jax_linclass.rows.design import Columns
+from jax_linclass.rows.design import Columns, Design
 from jax_linclass.runtime.arrays import diagonal_of, eps_of, set_at, times_transposed, with_diagonal
 from jax_linclass.runtime.linalg import Square, inverse_root
 from jax_linclass.solver import gram
@@ -32,6 +32,10 @@ class Selection(NamedTuple):
         if self.picks is None:
             return v
         return v[self.picks] if v.ndim == 1 else np.take_along_axis(v, self._picks_for(v), -1)
+
+    def design(self, block: Block) -> Design:
+        """The block's chosen columns, before any picks."""
+        return block.design if self.columns is None else block.design.restricted(self.columns)
 
     def widened(self, v: Array, m: int) -> Array:
         """The reverse, with zeros for the rest."""
@@ -101,8 +105,7 @@ def with_penalty(
 def block_hessian(
     block: Block, at: Probabilities, selection: Selection, bases: Bases | None
 ) -> Square:
-    (columns, picks), p = selection, at(block)
-    design = block.design if columns is None else block.design.restricted(columns)
+    design, picks, p = selection.design(block), selection.picks, at(block)
     k, m = 1 if len(p) == 2 else len(p), design.n_columns if picks is None else picks.shape[1]
 
     def product(a: gram.Transposed, weight: Array, p: Array) -> Square:

@@ -99,9 +99,7 @@ def find_ties(
 
 
 def _in_pieces(product: Callable[..., T], block: Block, selection: Selection, *lines: Array) -> T:
-    design = (
-        block.design if selection.columns is None else block.design.restricted(selection.columns)
-    )
+    design = selection.design(block)
     counted = (block.weight > 0).astype(block.weight.dtype)
     return gram.in_pieces(product, design, counted, design.n_columns, *lines)
 

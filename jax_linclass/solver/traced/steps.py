@@ -32,11 +32,11 @@ from jax_linclass.solver.objective import (
 )
 from jax_linclass.solver.orthant import Orthant, by_active_sets
 from jax_linclass.solver.preconditioners import diagonal
+from jax_linclass.solver.reductions import WIDE
 from jax_linclass.solver.traced.row_span import build_row_span, row_basis
 
 DIRECT_PASSES, DIRECT_SECONDS = 100, 2e-3  # what the whole Hessian may cost at every step
 PROOF_PASSES = 20
-WIDE = 1.3  # columns for each row
 BASIS_PASSES = 100  # that rotating all columns may cost
 MOST_PRODUCTS, LOOSEST_SOLVE = 200, 0.3  # in conjugate gradients
 

@@ -1,9 +1,12 @@
 """`path`: the optimum at every point of a grid of penalties."""
 
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from jax.sharding import Mesh
 
+from jax_linclass.core.model import Params
 from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers, Source
 from jax_linclass.inputs.hints import public
 from jax_linclass.research.grids import Grid, make_grid, n_points, strongest_first
@@ -12,6 +15,13 @@ from jax_linclass.solver.many import Progress
 from jax_linclass.solver.optimum import COLD, optimum, proved
 from jax_linclass.solver.result import Fit
 from jax_linclass.solver.task import DEFAULT_MAX_ITER, Options, Task, open_task
+
+MOST_STRIDES = 1.5  # like the last, that the prediction may reach
+
+
+class Passed(NamedTuple):
+    strength: float  # of the penalties
+    params: Params
 
 
 @public
@@ -33,7 +43,7 @@ def path(
 ) -> Fit:
     """A `Fit` whose fields have a leading axis, in the order of the grid.
 
-    Each fit starts from its neighbour's optimum and preconditioner.
+    Each fit starts where the last two optima point, with its neighbour's preconditioner.
 
     Args:
         l2, l1: each a grid (points,) or (points, d), a number, or "auto" for a grid that suits the
@@ -59,7 +69,22 @@ def path(
 def walk(task: Task, grid: Grid, weights: Matrix = None) -> Iterator[tuple[int, Fit]]:
     """Each point's place and fit, from the strongest penalty to the weakest."""
     warm = COLD
+    passed: list[Passed] = []
     for point in strongest_first(grid).tolist():
-        outcome = optimum(task, grid.l2[point], grid.l1[point], warm, weights)
-        warm = outcome.warm
-        yield point, proved(task, outcome)
+        l2, l1 = grid.l2[point], grid.l1[point]
+        strength = 0 if task.data.traced else float(l2.sum() + l1.sum())
+        if len(passed) == 2 and passed[0].strength > passed[1].strength > strength > 0:
+            warm = warm._replace(params=_predicted(passed[0], passed[1], strength, l1))
+        outcome = optimum(task, l2, l1, warm, weights)
+        warm, fit = outcome.warm, proved(task, outcome)
+        passed = [*passed[-1:], Passed(strength, fit.params)]
+        yield point, fit
+
+
+def _predicted(earlier: Passed, last: Passed, strength: float, l1: Matrix) -> Params:
+    """On the line through two optima, in the logarithm of the penalty. Under L1 a weight neither
+    leaves zero nor passes it, as only the solver can tell whether it should."""
+    strides = math.log(last.strength / strength) / math.log(earlier.strength / last.strength)
+    strides = min(strides, MOST_STRIDES)
+    w, b = (now + strides * (now - then) for then, now in zip(earlier.params, last.params))
+    return Params(w * ((w * last.params.w > 0) | (l1 == 0)[..., None]), b)

@@ -45,6 +45,8 @@ class Explicit(NamedTuple):
         return Explicit(self.transposed * self.transposed)
 
     def restricted(self, columns: Columns) -> "Explicit":
+        if on_host(self.transposed) and self.transposed.flags.f_contiguous:
+            return Explicit(self.transposed.T.take(columns, axis=1).T)
         return Explicit(self.transposed[columns])
 
     def dense(self, rows: Int[Array, " r"] | slice = slice(None)) -> Float[Array, "m r"]:
@@ -94,7 +96,10 @@ class Implicit(NamedTuple):
         if not len(own):
             nothing = namespace(self.unit).zeros((x.shape[0], 0), self.unit.dtype)
             return Implicit(nothing, self.unit[:0])
-        return Implicit(x.columns(own) if isinstance(x, Sparse) else x[:, own], self.unit[own])
+        if isinstance(x, Sparse):
+            return Implicit(x.columns(own), self.unit[own])
+        by_rows = on_host(x) and x.flags.c_contiguous  # where `take` is four times as quick
+        return Implicit(x.take(own, axis=1) if by_rows else x[:, own], self.unit[own])
 
     def dense(self, rows: Int[Array, " r"] | slice = slice(None)) -> Float[Array, "m r"]:
         x = self.x.dense_rows(rows) if isinstance(self.x, Sparse) else self.x[rows]

@@ -27,6 +27,13 @@ class Picked(NamedTuple):
     def squared(self) -> "Picked":
         return Picked(squares := self.blocks.power(2), squares.T, self.n_columns)
 
+    def grams(self, h: Float[Array, "k rows"]) -> Matrix:
+        """A' diag(h) A for each class, as the blocks of one sparse matrix."""
+        roots = self.blocks.copy()
+        roots.data *= np.sqrt(h).ravel()[roots.indices]
+        roots.eliminate_zeros()
+        return roots.T @ roots
+
 
 def by_columns(design: Implicit) -> Matrix:
     """The sparse design matrix, written out as CSC, and then an empty column."""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from jax_linclass.solver import termination
 from jax_linclass.solver.gap import Proof
+from jax_linclass.solver.lasso.proximal_newton import ProximalNewton
 from jax_linclass.solver.line_search import search
 from jax_linclass.solver.objective import Point, slope_along
-from jax_linclass.solver.proximal_newton import ProximalNewton
 from jax_linclass.solver.quasi_newton import QuasiNewton
 from jax_linclass.solver.result import Status
 from jax_linclass.solver.stage import Stage

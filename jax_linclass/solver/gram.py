@@ -1,10 +1,11 @@
 """Weighted Gram matrices of the design matrix, A' diag(h) A, and the loss's Hessian from them."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jax_linclass.core.arrays import Array, namespace
 from jax_linclass.core.losses import PerClass
@@ -69,6 +70,21 @@ def loss_hessian(a: Transposed, p: PerClass, weight: Float[Array, " rows"]) -> S
         return set_at(hessian, (own, slice(None), own), within).reshape(k * m, k * m)
     is_own = np.eye(k, dtype=bool)[:, None, :, None]
     return xp.where(is_own, within[:, :, None], hessian).reshape(k * m, k * m)
+
+
+def picked_hessian(
+    a: Transposed, classes: Int[Array, " order"], p: PerClass, weight: Float[Array, " rows"]
+) -> Square:
+    """The same among single weights, each with its column in `a`. Their classes are in order."""
+    xp, likely = namespace(p), p > 0.5
+    others = xp.where(likely, xp.where(likely, 0, p).sum(axis=0), 1 - p)  # with all its digits
+    stacked, h = a * (p * xp.sqrt(weight))[classes], p * others * weight
+    hessian = -times_transposed(stacked, stacked)
+    if not on_host(a):
+        return xp.where(classes[:, None] == classes, times_transposed(a * h[classes], a), hessian)
+    for c, (start, end) in enumerate(pairwise(classes.searchsorted(np.arange(len(p) + 1)))):
+        hessian[start:end, start:end] = gram(a[start:end], h[c])
+    return hessian
 
 
 def in_pieces(

@@ -17,40 +17,52 @@ from jax_linclass.solver.objective import Mask, Probabilities, Problem, Theta
 Bases = Float[Array, "k chosen chosen"]
 
 MAX_ORDER = 4096  # of any matrix that is factorised
+MOST_PICKED_SHARE = 0.8
 DAMPING, LEAST_DAMPING_IN_EPS, MOST_ROOT_DAMPING_IN_L1 = 1e-10, 2048, 100
 
 
+class Picks(NamedTuple):
+    """Single parameters, in the order of `theta.ravel()`."""
+
+    classes: Int[Array, " order"]
+    columns: Int[Array, " order"]
+    places: Int[Array, " order"]  # of those columns among the selection's
+
+    @property
+    def same_class(self) -> Bool[Array, "order order"]:
+        return self.classes[:, None] == self.classes
+
+
 class Selection(NamedTuple):
-    """Some columns, or all. Under L1, each class may use only a few `picks` among those."""
+    """Some columns, or all. Under L1 each class may use only a few of those: the `picks`, which
+    are then laid out as if they were the columns of one class."""
 
     columns: Columns | None = None
-    picks: Int[Array, "k chosen"] | None = None
+    picks: Picks | None = None
 
     def of(self, v: Array) -> Array:
         """The chosen entries of values for each column, or for each parameter."""
-        v = v if self.columns is None else v[..., self.columns]
         if self.picks is None:
-            return v
-        return v[self.picks] if v.ndim == 1 else np.take_along_axis(v, self._picks_for(v), -1)
+            return v if self.columns is None else v[..., self.columns]
+        classes, columns, _ = self.picks
+        return v[columns] if v.ndim == 1 else v[classes, ..., columns].T[None]
 
     def design(self, block: Block) -> Design:
         """The block's chosen columns, before any picks."""
         return block.design if self.columns is None else block.design.restricted(self.columns)
 
-    def widened(self, v: Array, m: int) -> Array:
-        """The reverse, with zeros for the rest."""
-        if self.picks is not None:
-            width = m if self.columns is None else len(self.columns)
-            wide = np.zeros((*v.shape[:-1], width), v.dtype)
-            np.put_along_axis(wide, self._picks_for(v), v, -1)
-            v = wide
-        if self.columns is None:
-            return v
-        return set_at(namespace(v).zeros((*v.shape[:-1], m), v.dtype), (..., self.columns), v)
+    def n_lines(self, k: int) -> int:
+        """In what `of` makes of k classes."""
+        return k if self.picks is None else 1
 
-    def _picks_for(self, v: Array) -> Array:
-        assert self.picks is not None
-        return self.picks.reshape(len(self.picks), *[1] * (v.ndim - 2), -1)
+    def widened(self, v: Array, k: int, m: int) -> Array:
+        """The reverse of `of`, with zeros for the rest."""
+        if self.columns is None and self.picks is None:
+            return v
+        wide = namespace(v).zeros((k, *v.shape[1:-1], m), v.dtype)
+        if self.picks is None:
+            return set_at(wide, (..., self.columns), v)
+        return set_at(wide, (self.picks.classes, ..., self.picks.columns), v[0].T)
 
 
 EVERYTHING = Selection()
@@ -59,15 +71,20 @@ EVERYTHING = Selection()
 def select(used: Mask, by_class: bool, padded: bool) -> Selection:
     """A selection that holds what is `used`. `padded` sizes let a device keep its program."""
 
-    def first(mask: np.ndarray, count: int) -> np.ndarray:
-        count = 2 ** (count - 1).bit_length() if padded else count
-        return np.sort(np.argsort(~mask, axis=-1, kind="stable")[..., :count], axis=-1)
+    def places(mask: np.ndarray) -> np.ndarray:
+        if not padded:
+            return mask.nonzero()[0]
+        count = 2 ** (int(mask.sum()) - 1).bit_length()
+        return np.sort(np.argsort(~mask, kind="stable")[:count])
 
-    wanted = np.append(used[:, :-1].any(axis=0), True)
-    columns = first(wanted, int(wanted.sum()))
-    own = np.c_[used[:, columns[:-1]], np.ones(len(used), bool)]
-    most = int(own.sum(axis=1).max())
-    picks = first(own, most) if by_class and most < 0.8 * len(columns) else None
+    wanted = used.any(axis=0)
+    wanted[-1] = True
+    columns, picks = places(wanted), None
+    if by_class and len(used) > 1:
+        own = used[:, columns].ravel()
+        if 0 < len(chosen := places(own)) < MOST_PICKED_SHARE * len(own):
+            classes, among = np.divmod(chosen, len(columns))
+            picks = Picks(classes, columns[among], among)
     return Selection(columns if len(columns) < len(wanted) else None, picks)
 
 
@@ -93,7 +110,7 @@ def with_penalty(
     damping: Array | float = 0.0,
 ) -> Square:
     """The loss's Hessian is used up."""
-    xp, k = namespace(hessian), len(problem.free)
+    xp, k = namespace(hessian), selection.n_lines(len(problem.free))
     ridge = selection.of(problem.l2 + damping)
     if bases is None and problem.ties is None and (k == 1 or problem.l1 is not None):
         ridge = xp.broadcast_to(ridge, (k, ridge.shape[-1])).ravel() if k > 1 else ridge.ravel()
@@ -106,22 +123,25 @@ def block_hessian(
     block: Block, at: Probabilities, selection: Selection, bases: Bases | None
 ) -> Square:
     design, picks, p = selection.design(block), selection.picks, at(block)
-    k, m = 1 if len(p) == 2 else len(p), design.n_columns if picks is None else picks.shape[1]
+    k, m = 1 if len(p) == 2 else len(p), design.n_columns
 
     def product(a: gram.Transposed, weight: Array, p: Array) -> Square:
         if weight.ndim > 1:  # fits side by side
             return gram.kronecker_gram(a, gram.row_hessians(p) * weight)
-        a = a if picks is None else a[picks]
-        return gram.loss_hessian(a if bases is None else bases @ a, p, weight)
+        if picks is None:
+            return gram.loss_hessian(a if bases is None else bases @ a, p, weight)
+        a = a[picks.places] if bases is None else bases[0] @ a[picks.places]
+        return gram.picked_hessian(a, picks.classes, p, weight)
 
-    width = max(k * m, design.n_columns) if block.weight.ndim == 1 else m * max(m // 2, 1)
+    order = k * m if picks is None else max(len(picks.places), m, k)
+    width = order if block.weight.ndim == 1 else m * max(m // 2, 1)
     return gram.in_pieces(product, design, block.weight, width, p)
 
 
 def _penalty_hessian(
     problem: Problem, ridge: Array, selection: Selection, bases: Bases | None
 ) -> Square:
-    xp, k, m = namespace(problem.l2), len(problem.free), ridge.shape[-1]
+    xp, k, m = namespace(problem.l2), selection.n_lines(len(problem.free)), ridge.shape[-1]
     axes = np.eye(m, dtype=ridge.dtype) if bases is None else bases
     roots = axes * xp.sqrt(ridge)[..., None, :]
     mix = np.eye(k, dtype=ridge.dtype)
@@ -131,12 +151,14 @@ def _penalty_hessian(
         return (mix[:, None, :, None] * (roots * roots)[..., None, :]).reshape(k * m, -1)
     roots = xp.broadcast_to(roots, (k, m, m))
     if problem.ties is not None:
-        ties = xp.broadcast_to(problem.ties, (k, *problem.ties.shape))
+        ties = xp.broadcast_to(problem.ties, (len(problem.free), *problem.ties.shape))
         ties = selection.of(ties).swapaxes(1, 2)
         roots = xp.concatenate([roots, ties if bases is None else bases @ ties], axis=-1)
     flat = roots.reshape(k * m, -1)
-    blocks = times_transposed(flat, flat).reshape(k, m, k, m)
-    return (mix[:, None, :, None] * blocks).reshape(k * m, -1)
+    blocks = times_transposed(flat, flat)
+    if selection.picks is not None:
+        return blocks * selection.picks.same_class
+    return (mix[:, None, :, None] * blocks.reshape(k, m, k, m)).reshape(k * m, -1)
 
 
 class Factor(NamedTuple):
@@ -160,9 +182,9 @@ class Factor(NamedTuple):
         return self.as_theta(flat[..., 0, :], v).astype(v.dtype)
 
     def as_theta(self, flat: Float[Array, "*fits order"], like: Array) -> Theta:
-        v = flat.reshape(*flat.shape[:-1], len(like), -1)
+        v = flat.reshape(*flat.shape[:-1], self.selection.n_lines(len(like)), -1)
         v = v if v.ndim == 2 else v.transpose(-2, *range(v.ndim - 2), -1)
-        return self.selection.widened(v, like.shape[-1])
+        return self.selection.widened(v, len(like), like.shape[-1])
 
 
 def factorise(
@@ -186,6 +208,7 @@ def class_bases(factor: Factor, k: int) -> Bases:
     digits that it lost the first time, as in the algorithm CholeskyQR2.
     """
     xp, m, own = namespace(factor.root), len(factor.root) // k, factor.root
+    own = own if factor.selection.picks is None else own * factor.selection.picks.same_class
     blocks = xp.stack([own[c * m : (c + 1) * m, c * m : (c + 1) * m] for c in range(k)])
     is_set = (diagonal_of(blocks)[..., None] > 0) & (factor.lost < np.inf)
     return xp.where(is_set, blocks, np.eye(m, dtype=blocks.dtype))
@@ -217,9 +240,9 @@ def damped_for_lasso(
     """
     if problem.l1 is None:
         return hessian, 0.0
-    curvature = diagonal_of(hessian).reshape(len(problem.free), -1)
+    curvature = diagonal_of(hessian).reshape(selection.n_lines(len(problem.free)), -1)
     little = max(DAMPING, LEAST_DAMPING_IN_EPS * eps_of(curvature)) * curvature
     most = (MOST_ROOT_DAMPING_IN_L1 * selection.of(problem.l1)) ** 2
     damping = namespace(hessian).minimum(little, most)
     damped = with_diagonal(hessian, (curvature + damping).ravel())
-    return damped, selection.widened(damping, len(problem.l2))
+    return damped, selection.widened(damping, *problem.free.shape)

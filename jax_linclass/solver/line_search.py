@@ -6,9 +6,9 @@ import numpy as np
 
 from jax_linclass.core.losses import Scalar
 from jax_linclass.rows.block import Rows
-from jax_linclass.runtime.arrays import eps_of
+from jax_linclass.runtime.arrays import dot, eps_of
 from jax_linclass.runtime.trees import Flag
-from jax_linclass.solver.objective import Point, Problem, Theta, evaluate, slope_along
+from jax_linclass.solver.objective import Point, Problem, Theta, evaluate, lasso_change
 
 MAX_TRIES = 30
 ARMIJO = 1e-4  # the share of the slope's promise that the objective must fall by
@@ -45,10 +45,10 @@ def search(rows: Rows, problem: Problem, start: Point, step: Theta, extends: boo
     """If it `extends`, a step that ends on a steep slope is doubled for as long as that gains."""
     best, too_long, length = Found(None, 0.0, 0), np.inf, 1.0
     for n_passes in range(1, MAX_TRIES + 1):
-        move = step if length == 1 else length * step
+        move = step if length == 1 else _lengthened(problem, start.theta, step, length)
         trial = evaluate(rows, problem, start.theta + move)
-        before = slope_along(problem, start.theta, start.gradient, move)
-        after = slope_along(problem, start.theta, trial.gradient, move)
+        lasso = lasso_change(problem, start.theta, move)
+        before, after = dot(start.gradient, move) + lasso, dot(trial.gradient, move) + lasso
         overshot = (
             length > 1 and best.point and after > 0 and trial.objective > best.point.objective
         )
@@ -71,6 +71,14 @@ def search(rows: Rows, problem: Problem, start: Point, step: Theta, extends: boo
             cut = _parabola_minimum(float(trial.objective - start.objective), before, after)
             length *= cut * (IMPATIENT_CUT if n_passes > PATIENT_TRIES else 1)
     return best._replace(n_passes=n_passes)
+
+
+def _lengthened(problem: Problem, theta: Theta, step: Theta, length: float) -> Theta:
+    """Under L1, weights that a longer step would take past zero stop there."""
+    if length < 1 or problem.l1 is None:
+        return length * step
+    crosses = ((theta + step) * (theta + length * step) <= 0) & (problem.l1 > 0)
+    return np.where(crosses, -theta, length * step)
 
 
 def _parabola_minimum(rise: float, before: Scalar, after: Scalar) -> float:

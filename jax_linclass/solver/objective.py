@@ -208,8 +208,12 @@ def _block_hessian_times(block: Block, at: Probabilities, v: Theta) -> Theta:
 def slope_along(problem: Problem, theta: Theta, gradient: Theta, step: Theta) -> Scalar:
     """The change in the objective over the step, were its smooth part linear."""
     change = dot(gradient, step)
+    return change if problem.l1 is None else change + lasso_change(problem, theta, step)
+
+
+def lasso_change(problem: Problem, theta: Theta, step: Theta) -> Scalar | float:
+    """In the L1 term, with all its digits however short the step is."""
     if problem.l1 is None:
-        return change
-    xp, moved = namespace(step), theta + step
-    growth = xp.where(theta * moved > 0, xp.sign(theta) * step, abs(moved) - abs(theta))
-    return change + (growth @ problem.l1).sum()
+        return 0.0
+    sign = namespace(step).sign(theta + step)
+    return ((sign * step + (sign * theta - abs(theta))) @ problem.l1).sum()

@@ -77,14 +77,15 @@ def _eager_fit(
 
     watch = None if report is None else lambda *step: report(as_fit(*step))
     start = start if start.params is None else start._replace(params=reduction.of(start.params))
-    solution, problem, direction = solve(task, *reduction.penalties(l2, l1), weights, start, watch)
+    penalties = reduction.penalties(l2, l1)
+    solution, problem, weighted, direction = solve(task, *penalties, weights, start, watch)
     fit = as_fit(solution, problem)
     if report is not None:
         report(fit)
     if original.data.dtype == FLOAT32:
         fit = narrowed(fit, solution.point.theta, problem, solution.proof, task.tol)
     direction = None if direction is None else abs(direction).max(axis=0)[:-1]
-    return Outcome(fit, Start(fit.params, solution.method), direction)
+    return Outcome(fit, Start(fit.params, solution.method, 0, weighted), direction)
 
 
 def narrowed(fit: Fit, theta: Matrix, problem: Problem, proof: Proof, tol: float) -> Fit:

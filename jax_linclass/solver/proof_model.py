@@ -25,7 +25,7 @@ def choose_parameters(
     moving, has_l1 = hessian.without_reference(problem, point.theta), problem.l1 is not None
 
     def affordable(chosen: Matrix) -> bool:
-        order = costs.k * int(chosen.sum(axis=1).max() if has_l1 else chosen.shape[1])
+        order = int(chosen.sum()) if has_l1 else chosen.size
         price = costs.hessian(costs.sample_rows(order, 0), order)
         return order <= hessian.MAX_ORDER and price <= budget
 

@@ -7,12 +7,14 @@ import numpy as np
 
 from jax_linclass.core.model import Params
 from jax_linclass.inputs.batch import Matrix
+from jax_linclass.rows.block import Rows
 from jax_linclass.runtime.arrays import FLOAT32, FLOAT64
 from jax_linclass.solver import hessian
 from jax_linclass.solver.diagnosis.redundancy import find_ties
 from jax_linclass.solver.diagnosis.separation import separating_direction
 from jax_linclass.solver.eager import Method, Solution, minimise
 from jax_linclass.solver.gap import NO_PROOF
+from jax_linclass.solver.lasso.proximal_newton import ProximalNewton
 from jax_linclass.solver.objective import (
     Point,
     Problem,
@@ -24,7 +26,6 @@ from jax_linclass.solver.objective import (
 )
 from jax_linclass.solver.precision import Precision
 from jax_linclass.solver.preconditioners.offers import offers
-from jax_linclass.solver.proximal_newton import ProximalNewton
 from jax_linclass.solver.quasi_newton import QuasiNewton
 from jax_linclass.solver.result import Status
 from jax_linclass.solver.stage import Stage
@@ -36,17 +37,28 @@ CHEAP_PASS_SECONDS, CHEAP_HESSIAN_SECONDS = 2.5e-4, 2e-3
 SEPARATION_PASSES = 60  # what the search for it may spend on a preconditioner
 
 
+class Weighted(NamedTuple):
+    """A task under one weighting of its rows, which all the points of a path share."""
+
+    task: Task
+    weights: Matrix
+    totals: Totals
+    rows: dict[Precision, Rows]  # those that have been needed so far
+
+
 class Start(NamedTuple):
     """What one fit can hand to the next fit of the same task."""
 
     params: Params | None = None
     method: Method | None = None
     n_iter: int = 0  # steps that count as part of the next fit
+    weighted: Weighted | None = None
 
 
 class Solved(NamedTuple):
     solution: Solution
     problem: Problem
+    weighted: Weighted
     direction: Theta | None = None  # that separates the classes
 
 
@@ -59,7 +71,12 @@ def solve(
     report: Callable[[Solution, Problem], None] | None,
 ) -> Solved:
     """`weights` replace the data's own, unless they are None."""
-    totals, penalised = add_up(task.data, weights), bool(np.all(l2 + l1 > 0))
+    weighted, penalised = start.weighted, bool((l2 + l1 > 0).all())
+    if weighted is not None and weighted.task is not task:  # as it has other columns
+        weighted, start = None, start._replace(method=None)
+    if weighted is None or weighted.weights is not weights:
+        weighted = Weighted(task, weights, add_up(task.data, weights), {})
+    totals = weighted.totals
 
     def descend(stage: Stage, point: Point, method: Method | None, n_iter: int) -> Solution:
         if (fault := _fault(stage.problem, point)) is not None:
@@ -73,7 +90,7 @@ def solve(
     # 1. Descend in each precision in turn, until one gives a proof.
     solution = None
     for precision in task.precisions(penalised):
-        stage = _stage(task, precision, totals, l2, l1, weights, penalised)
+        stage = _stage(weighted, precision, l2, l1, penalised)
         if solution is None or solution.method is None:
             solution = descend(stage, *_starting_point(task, stage, totals, start), start.n_iter)
         else:
@@ -86,7 +103,7 @@ def solve(
             break
     assert solution is not None
     if solution.status not in (Status.STALLED, Status.ITERATION_LIMIT):
-        return Solved(solution, stage.problem)
+        return Solved(solution, stage.problem, weighted)
 
     # 2. Columns with no penalty may be redundant, or may separate the classes.
     point = solution.point
@@ -102,19 +119,16 @@ def solve(
         direction = _separation(stage, solution.point) if solution.status else None
     if direction is not None:
         solution = solution._replace(status=Status.SEPARATED)
-    return Solved(solution, stage.problem, direction)
+    return Solved(solution, stage.problem, weighted, direction)
 
 
 def _stage(
-    task: Task,
-    precision: Precision,
-    totals: Totals,
-    l2: Matrix,
-    l1: Matrix,
-    weights: Matrix,
-    penalised: bool,
+    weighted: Weighted, precision: Precision, l2: Matrix, l1: Matrix, penalised: bool
 ) -> Stage:
-    dtype, rows, costs = precision.dtype, task.rows(precision, weights), task.costs(precision.dtype)
+    (task, weights, totals, known_rows), dtype = weighted, precision.dtype
+    if precision not in known_rows:
+        known_rows[precision] = task.rows(precision, weights)
+    rows, costs = known_rows[precision], task.costs(dtype)
     problem = pose(totals, task.coordinates, l2, l1 if l1.any() else None, task.bias, dtype)
     order, pass_seconds = costs.k * costs.m, costs.pass_seconds
     polishes = dtype == FLOAT64 and pass_seconds < CHEAP_PASS_SECONDS

@@ -105,7 +105,7 @@ def run(
         proof=proof,
         passed=bool(passed),
         hopeless=bool(n_stalls >= MOST_STALLS or (needs_care and not stage.careful)),
-        retry_threshold=min(decrement * cut, proof_threshold(stage, last, point)),
+        retry_threshold=min(decrement * cut or math.inf, proof_threshold(stage, last, point)),
         least_gap=min(gap, last.least_gap),
         least_objective=min(objective, last.least_objective),
         n_stalls=n_stalls,
@@ -132,11 +132,11 @@ def _try_proof(
     final: bool,
 ) -> tuple[Proof, float]:
     """The proof and its gap. Where it is not worth making, no proof and a guess at its gap."""
-    rows, problem, rough, proof = stage.rows, stage.problem, stage.rough_floor is not None, NO_PROOF
+    problem, rough, proof = stage.problem, stage.rough_floor is not None, NO_PROOF
     if at_hand is not None and at_hand.factor.lost < MOST_LOST:
         if rough:
             return NO_PROOF, last.decrement
-        proof, _ = prove(rows, problem, point, at_hand, stage.measures_rounding)
+        proof = _prove(stage, point, at_hand)
         if proof.gap < 10 * target:
             return proof, float(proof.gap)
 
@@ -148,6 +148,13 @@ def _try_proof(
     if rough or not (guess < 2 * target or final or n_iter >= last.deadline):
         return proof, guess
     all_rows = stage.careful or bool(last.proof.outside | proof.outside)
-    model = fresh_model(stage, point, moving, all_rows)
-    proof, _ = prove(rows, problem, point, model, stage.measures_rounding)
+    proof = _prove(stage, point, fresh_model(stage, point, moving, all_rows))
     return proof, float(proof.gap)
+
+
+def _prove(stage: Stage, point: Point, model: Model) -> Proof:
+    """Among dependent columns, the worst that rounding could do is too much, so it is measured."""
+    proof, _ = prove(stage.rows, stage.problem, point, model, stage.measures_rounding)
+    if proof.singular and not stage.measures_rounding and model.factor.lost < MOST_LOST:
+        proof, _ = prove(stage.rows, stage.problem, point, model, measures=True)
+    return proof

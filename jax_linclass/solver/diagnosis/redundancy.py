@@ -95,7 +95,7 @@ def find_ties(
     ties = xp.where(((ties * ties) @ (selection.of(problem.l2) - 1e-4) < 0)[:, None], ties, 0)
     ties = ties * selection.of(cost)
     ties = ties / (abs(ties).max(axis=1, keepdims=True) + np.finfo(size.dtype).tiny)
-    return selection.widened(ties, len(cost))
+    return selection.widened(ties, len(ties), len(cost))
 
 
 def _in_pieces(product: Callable[..., T], block: Block, selection: Selection, *lines: Array) -> T:

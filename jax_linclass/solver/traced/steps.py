@@ -14,11 +14,13 @@ from jax_linclass.rows.resident import Resident
 from jax_linclass.runtime.arrays import appended, dot, eps_of, with_diagonal
 from jax_linclass.runtime.linalg import JITTER_GROWTH, JITTER_IN_EPS, inverse_root
 from jax_linclass.runtime.trees import Flag, when
-from jax_linclass.solver import hessian, lasso
+from jax_linclass.solver import hessian
 from jax_linclass.solver.conjugate_gradient import conjugate_gradient
 from jax_linclass.solver.costs import Costs
 from jax_linclass.solver.gap import Model, Proof, prove
 from jax_linclass.solver.hessian import EVERYTHING, MAX_ORDER, Bases, Selection
+from jax_linclass.solver.lasso import iterative, working_set
+from jax_linclass.solver.lasso.orthant import Orthant, by_active_sets
 from jax_linclass.solver.objective import (
     Mask,
     Point,
@@ -30,7 +32,6 @@ from jax_linclass.solver.objective import (
     slope_along,
     softened_at,
 )
-from jax_linclass.solver.orthant import Orthant, by_active_sets
 from jax_linclass.solver.preconditioners import diagonal
 from jax_linclass.solver.reductions import WIDE
 from jax_linclass.solver.traced.row_span import build_row_span, row_basis
@@ -94,7 +95,7 @@ def first_memory(rows: Resident, problem: Problem, plan: Plan) -> Memory:
     whitens = plan.solver == "cholesky" and not plan.has_l1
     bases = np.tile(np.eye(m, dtype=dtype), (k, 1, 1)) if whitens else None
     bases = row_basis(rows, problem) if plan.solver == "row span" else bases
-    numbers = np.array([JITTER_IN_EPS * eps_of(problem.l2), lasso.FIRST_DAMPING], dtype)
+    numbers = np.array([JITTER_IN_EPS * eps_of(problem.l2), working_set.FIRST_DAMPING], dtype)
     return Memory(bases, *numbers, np.True_)  # type: ignore[arg-type, call-arg]
 
 
@@ -118,7 +119,7 @@ def step_and_proof(
 
     matrix = hessian.penalised_hessian(rows, problem, at) if plan.solver == "cholesky" else None
     if plan.has_l1:
-        memory = memory._replace(damping=lasso.next_damping(memory.damping, memory.trusted))
+        memory = memory._replace(damping=working_set.next_damping(memory.damping, memory.trusted))
         step, solved = _lasso_step(rows, problem, point, at, matrix, memory)
         memory = memory._replace(trusted=solved)
     elif plan.solver == "row span":
@@ -194,13 +195,15 @@ def _lasso_step(
     memory: Memory,
 ) -> tuple[Theta, Flag]:
     squares = diagonal.mean_squares(rows, problem)
-    working = lasso.choose_working_set(problem, point, squares)
+    working = working_set.choose_working_set(problem, point, squares)
     if matrix is None:
-        tol = lasso.TIGHTEST_SOLVE
-        found = lasso.iterative_step(rows, problem, at, working, squares, memory.damping, tol)
-        return lasso.recentred(problem, point.theta, found.step), found.solved
+        subproblem = working_set.Subproblem(rows, problem, at, working, squares, memory.damping)
+        found = iterative.iterative_step(subproblem, iterative.TIGHTEST_SOLVE)
+        return working_set.recentred(problem, point.theta, found.step), found.solved
     _, sign, slope, _ = working
-    curvature = lasso.damped(matrix.diagonal().reshape(sign.shape), memory.damping, slope, squares)
+    curvature = working_set.damped(
+        matrix.diagonal().reshape(sign.shape), memory.damping, slope, squares
+    )
     damped = with_diagonal(matrix, curvature.ravel())
 
     def solve(on: Array, values: Array) -> Array:
@@ -209,4 +212,4 @@ def _lasso_step(
 
     flat = (part.ravel() for part in (*working, curvature))
     found = by_active_sets(Orthant(*flat, lambda lines: lines @ damped, solve))  # type: ignore[call-arg]
-    return lasso.recentred(problem, point.theta, found.step.reshape(sign.shape)), found.solved
+    return working_set.recentred(problem, point.theta, found.step.reshape(sign.shape)), found.solved

@@ -42,6 +42,7 @@ class Minimised(NamedTuple):
     step: Values
     value: Scalar  # of the quadratic
     solved: Flag
+    n_products: Array | int = 0
 
 
 def by_active_sets(orthant: Orthant) -> Minimised:
@@ -52,16 +53,17 @@ def by_active_sets(orthant: Orthant) -> Minimised:
     xp, (theta, sign, slope, used, _, times, solve) = namespace(orthant.theta), orthant
 
     def next_face(state: tuple) -> tuple:
-        (step, value, _), rest, on, count = state
+        (step, value, *_), rest, on, count = state
         move = solve(on, -rest)
+        if on_host(move) and (sign * (theta + (whole := step + move)) >= 0).all():
+            rest = slope + times(whole)  # as nothing crosses zero, there is no need to search
+            wanted, value = used & ~on & (sign * rest < 0), whole @ (slope + rest) / 2
+            return Minimised(whole, value, ~wanted.any()), rest, on | wanted, count + 1
+        # From the first zero that it reaches, which is sure to descend, to its whole length.
         crossings = xp.where(sign * move < 0, abs((theta + step) / move), xp.inf)
-        if on_host(move) and crossings.min(initial=1) >= 1:  # as it is near the optimum
-            trials = (step + move)[None]
-        else:
-            # From the first zero that it reaches, which is sure to descend, to its whole length.
-            first = xp.where(crossings > 0, crossings, 1).min(initial=1)
-            lengths = first ** POWERS.astype(move.dtype)[:, None]
-            trials = xp.where(lengths >= crossings, -theta, step + lengths * move)
+        first = xp.where(crossings > 0, crossings, 1).min(initial=1)
+        lengths = first ** POWERS.astype(move.dtype)[:, None]
+        trials = xp.where(lengths >= crossings, -theta, step + lengths * move)
         rests = slope + times(trials)
         values = xp.vecdot(trials, slope + rests) / 2
         best = values.argmin()
@@ -75,8 +77,8 @@ def by_active_sets(orthant: Orthant) -> Minimised:
         found = Minimised(step, xp.fmin(values[best], value), solved)
         return found, rest, (on & ~off) | wanted, count
 
-    zero = xp.zeros_like(theta)
-    start = Minimised(zero, zero.sum(), ~used.any()), slope, used, 0
+    zero = 0 * theta
+    start = Minimised(zero, zero[0], ~used.any()), slope, used, 0
     return while_loop(lambda s: ~s[0].solved & (s[3] < MOST_SOLVES), next_face, start)[0]
 
 
@@ -86,8 +88,8 @@ def by_projected_gradients(orthant: Orthant, tol: Scalar | float) -> Minimised:
     theta, sign, slope, used, diagonal, times, precondition = orthant
     xp = namespace(theta)
 
-    def face(step: Values, rest: Values) -> tuple[Flags, Scalar]:
-        on = used & ((sign == 0) | (theta + step != 0) | (sign * rest < 0))
+    def face(step: Values, rest: Values, allowed: Flags) -> tuple[Flags, Scalar]:
+        on = allowed & ((sign == 0) | (theta + step != 0) | (sign * rest < 0))
         return on, dot(rest * on, precondition(on, rest * on))
 
     def next_face(state: tuple) -> tuple:
@@ -118,14 +120,17 @@ def by_projected_gradients(orthant: Orthant, tol: Scalar | float) -> Minimised:
             (step, 0 * rest, 0 * gain, 1 + 0 * gain, 0),
         )
         step, rest = xp.where(rise < 0, trial, step), xp.where(rise < 0, rest + change, rest)
-        count = count + n_products + n_cuts + xp.where(rise < 0, 0, MOST_PRODUCTS)
-        return step, rest, *face(step, rest), count
+        blocked = on & (theta + step == 0) & (sign * move < 0)
+        count = count + n_products + n_cuts + xp.where((rise < 0) | blocked.any(), 0, MOST_PRODUCTS)
+        # As with active sets, no weight comes back on until a face has been left unhindered.
+        allowed = xp.where(blocked.any(), on & ~blocked, used)
+        return step, rest, *face(step, rest, allowed), count
 
     start = xp.zeros_like(theta)
-    on, size = face(start, slope)
+    on, size = face(start, slope, used)
     enough = tol * tol * size
-    step, rest, _, size, _ = while_loop(
+    step, rest, _, size, count = while_loop(
         lambda s: (s[3] > enough) & (s[4] < MOST_PRODUCTS), next_face, (start, slope, on, size, 0)
     )
     value = dot(step, slope + rest) / 2
-    return Minimised(step, value, (value < 0) | (size <= enough))
+    return Minimised(step, value, (value < 0) | (size <= enough), xp.minimum(count, MOST_PRODUCTS))

@@ -1,4 +1,4 @@
-"""The step under an L1 penalty: damped proximal Newton on a working set of single weights.
+"""Which weights a step may move, and how it is damped. Both loops use these formulas.
 
 Each step fixes a sign for every weight in the set. The objective is then smooth, and `orthant.py`
 minimises its quadratic model, with no weight crossing zero. So zeros are exact.
@@ -6,13 +6,12 @@ minimises its quadratic model, with no weight crossing zero. So zeros are exact.
 
 from typing import NamedTuple
 
-from jax.tree_util import Partial
-
 from jax_linclass.core.arrays import Array, namespace
 from jax_linclass.core.losses import Scalar
 from jax_linclass.rows.block import Rows
 from jax_linclass.runtime.arrays import eps_of, on_host, set_at
 from jax_linclass.runtime.trees import Flag
+from jax_linclass.solver.lasso.orthant import Values
 from jax_linclass.solver.objective import (
     Mask,
     PerColumn,
@@ -20,18 +19,13 @@ from jax_linclass.solver.objective import (
     Probabilities,
     Problem,
     Theta,
-    hessian_times,
-    row_curvature,
 )
-from jax_linclass.solver.orthant import Minimised, Orthant, Values, by_projected_gradients
-from jax_linclass.solver.preconditioners.diagonal import build_diagonal
 
 FIRST_DAMPING = 0.03  # Levenberg's. Ties between dummies or classes make the Hessian singular.
-LESS_DAMPING, MORE_DAMPING, LEAST_DAMPING_IN_EPS = 1 / 8, 8, 16
+LESS_DAMPING, MORE_DAMPING, LEAST_DAMPING_IN_EPS = 1 / 16, 8, 16
 PULL = 3  # of a weight's slope on its damping
 WEAK_L2 = 1e-4
 FEWEST_NEW, GROWTH = 100, 0.75  # weights that may enter in a step, and their share of those in use
-TIGHTEST_SOLVE, LOOSEST_SOLVE = 0.03, 0.3
 
 
 class WorkingSet(NamedTuple):
@@ -41,24 +35,39 @@ class WorkingSet(NamedTuple):
     used: Mask
 
 
+class Subproblem(NamedTuple):
+    """The quadratic model that one step minimises."""
+
+    rows: Rows
+    problem: Problem
+    at: Probabilities
+    working: WorkingSet
+    squares: PerColumn  # each column's mean square
+    damping: Scalar | float
+
+
 def choose_working_set(problem: Problem, point: Point, squares: PerColumn) -> WorkingSet:
     """The weights in use, and some of the zeros along which the objective falls fastest."""
     assert problem.l1 is not None
     xp, (theta, _, gradient, _) = namespace(point.theta), point
     sign = xp.sign(xp.where(theta != 0, theta, -gradient)) * (problem.l1 > 0)
     slope, used = gradient + problem.l1 * sign, problem.active(theta)
-    falls = xp.where(problem.free & ~used, -sign * slope, 0)
+    falls = abs(gradient) - problem.l1  # the gradient is zero where a weight is not free
+    wanting = (falls > 0) & ~used
+    n_wanting = xp.count_nonzero(wanting)
+    if on_host(theta) and not n_wanting:
+        return WorkingSet(theta, sign, slope, used)
     if len(theta) > 1:
         # With all its classes, a column would have a direction that no logit sees.
-        whole = ((falls > 0) | used | ~problem.free).all(axis=0) & (problem.l2 < WEAK_L2)
-        least = xp.where(falls > 0, falls, xp.inf).argmin(axis=0)
-        falls = xp.where(whole & (xp.arange(len(theta))[:, None] == least), 0, falls)
-    wanting, falls = falls > 0, falls / xp.sqrt(squares)
-    room = xp.maximum(xp.minimum(FEWEST_NEW, problem.n_rows // 2), GROWTH * used.sum()).astype(int)
-    if on_host(theta) and wanting.sum() <= room:
+        whole = (wanting | used | ~problem.free).all(axis=0) & (problem.l2 < WEAK_L2)
+        least = xp.where(wanting, falls, xp.inf).argmin(axis=0)
+        wanting &= ~(whole & (xp.arange(len(theta))[:, None] == least))
+    room = xp.maximum(xp.minimum(FEWEST_NEW, problem.n_rows // 2), GROWTH * xp.count_nonzero(used))
+    if on_host(theta) and n_wanting <= room:
         return WorkingSet(theta, sign, slope, used | wanting)
+    falls /= xp.sqrt(squares)
     ranked = xp.sort(-falls[wanting] if on_host(theta) else xp.where(wanting, -falls, 0).ravel())
-    entering = wanting & (-falls <= ranked[xp.minimum(room, len(ranked) - 1)])
+    entering = wanting & (-falls <= ranked[xp.minimum(room.astype(int), len(ranked) - 1)])
     return WorkingSet(theta, sign, slope, used | entering)
 
 
@@ -100,38 +109,9 @@ def damped(diagonal: Values, damping: Scalar | float, slope: Values, squares: Va
     return diagonal * (1 + damping + least) + (PULL * damping) * abs(slope) * squares
 
 
-def next_damping(damping: Scalar | float, trusted: Flag | bool) -> Scalar:
+def next_damping(damping: Scalar | float, trusted: Flag | bool) -> Scalar | float:
     """Less if the model was minimised and its step was taken whole, and otherwise more."""
+    if on_host(damping):
+        return LESS_DAMPING * damping if trusted else min(MORE_DAMPING * damping, 1)
     xp = namespace(damping)
     return xp.where(trusted, LESS_DAMPING * damping, xp.minimum(MORE_DAMPING * damping, 1))
-
-
-def iterative_step(
-    rows: Rows,
-    problem: Problem,
-    at: Probabilities,
-    working: WorkingSet,
-    squares: PerColumn,
-    damping: Scalar | float,
-    tol: Scalar | float,
-) -> Minimised:
-    """From products with the Hessian."""
-    problem = problem._replace(free=working.used)
-    xp, base = namespace(squares), build_diagonal(rows, problem, Partial(row_curvature, at), None)
-    curvature = xp.where(base.inverse > 0, 1 / base.inverse, 0)
-    diagonal = damped(curvature, damping, working.slope, squares)
-    inverse, added = xp.where(diagonal > 0, 1 / diagonal, 0), diagonal - curvature
-
-    def times(v: Theta) -> Theta:
-        return hessian_times(rows, problem, at, v) + added * v
-
-    def precondition(on: Mask, v: Theta) -> Theta:
-        return base._replace(inverse=inverse * on).solve(v) * on
-
-    return by_projected_gradients(Orthant(*working, diagonal, times, precondition), tol)
-
-
-def solve_tolerance(decrement: Scalar | float, objective: Scalar) -> Scalar:
-    """Of the next iterative step, which is worth more digits nearer the optimum."""
-    left = abs(decrement / objective)
-    return namespace(objective).clip(left ** (1 / 8), TIGHTEST_SOLVE, LOOSEST_SOLVE)

@@ -102,14 +102,16 @@ def cross_validate(
     grid, weight = make_grid(task, l2, l1), task.data.row_weights()
     splits = make_folds(key, folds, np.asarray(next(task.data.chunks()).y), weight, groups)
     scores, optima = np.empty((3, len(splits), len(grid.l2))), {}
-    for number, fold in enumerate(splits):
-        train, test = (np.bincount(rows, minlength=len(weight)) * weight for rows in fold)
-        for done, (point, fit) in enumerate(walk(task, grid, train), 1):
-            scores[:2, number, point] = _score(task, fit.params, test)
-            scores[2, number, point] = _auc(task, fit.params, test) if scoring == "auc" else np.nan
-            optima[point] = fit.params
-            if progress is not None:
-                progress(number * len(grid.l2) + done, scores[0].size)
+    with task.working():
+        for number, fold in enumerate(splits):
+            train, test = (np.bincount(rows, minlength=len(weight)) * weight for rows in fold)
+            for done, (point, fit) in enumerate(walk(task, grid, train), 1):
+                scores[:2, number, point] = _score(task, fit.params, test)
+                if scoring == "auc":
+                    scores[2, number, point] = _auc(task, fit.params, test)
+                optima[point] = fit.params
+                if progress is not None:
+                    progress(number * len(grid.l2) + done, scores[0].size)
     merits = scores[SCORES.index(scoring)] * (-1 if scoring == "log_loss" else 1)
     best = _chosen(merits, strongest_first(grid), one_standard_error)
     refit = optimum(task, grid.l2[best], grid.l1[best], Start(optima[best]))

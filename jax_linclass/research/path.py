@@ -59,10 +59,11 @@ def path(
     batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
     task = open_task(batch, n_classes, options, (l2, l1), n_points(l2, l1))
     grid, fits = make_grid(task, l2, l1), {}
-    for point, fit in walk(task, grid):
-        fits[point] = fit
-        if progress is not None:
-            progress(len(fits), len(grid.l2))
+    with task.working():
+        for point, fit in walk(task, grid):
+            fits[point] = fit
+            if progress is not None:
+                progress(len(fits), len(grid.l2))
     return stacked([fits[point] for point in sorted(fits)])
 
 

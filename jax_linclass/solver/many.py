@@ -27,6 +27,7 @@ from jax_linclass.solver.totals import add_up
 Progress = Callable[[int, int], None]  # fits done, fits in all
 
 SHARED_SECONDS = 5e-4  # a Hessian that costs more on a CPU is better bought by the eager loop
+BATCHED_FACTORS = 3  # what a factor costs in a batch, where NumPy inverts by LU
 THREADED_SECONDS = 1e-3  # a pass that costs less is mostly Python, which threads cannot share
 ENTRIES_PER_LOGIT, ENTRIES_PER_PAIR = 8, 4
 
@@ -55,7 +56,8 @@ def fit_each(
 
         return jax.lax.map(traced, items, batch_size=width)
 
-    cheap = costs.grams(costs.n, order) * costs.pass_seconds < SHARED_SECONDS * costs.k
+    passes = costs.grams(costs.n, order) + costs.factors(order, BATCHED_FACTORS)
+    cheap = passes * costs.pass_seconds < SHARED_SECONDS
     together = (cheap or not costs.profile.cached) and order <= MAX_ORDER and not l1.any()
     together = together and not spans_processes(task.data.mesh)
     threaded = task.data.on_numpy and (together or costs.pass_seconds > THREADED_SECONDS)

@@ -87,7 +87,7 @@ class QuasiNewton(NamedTuple):
         bought = self.bought._replace(spent=self.spent)
         return QuasiNewton(self.offers, self.spent, bought, self.pairs, None, self.decrements)
 
-    def for_another_problem(self) -> "QuasiNewton":
+    def for_another_problem(self, same_rows: bool) -> "QuasiNewton":
         """Such as the next on a path. It gets this preconditioner, which is due for renewal."""
         assert self.bought is not None
         return QuasiNewton(self.offers, self.spent, self.bought._replace(point=None))

@@ -34,6 +34,7 @@ from jax_linclass.solver.totals import Totals, add_up
 
 # Below these, another step or two are worth the digits that they add.
 CHEAP_PASS_SECONDS, CHEAP_HESSIAN_SECONDS = 2.5e-4, 2e-3
+FIRST_CAREFUL_STEPS = 32
 SEPARATION_PASSES = 60  # what the search for it may spend on a preconditioner
 
 
@@ -74,8 +75,11 @@ def solve(
     weighted, penalised = start.weighted, bool((l2 + l1 > 0).all())
     if weighted is not None and weighted.task is not task:  # as it has other columns
         weighted, start = None, start._replace(method=None)
-    if weighted is None or weighted.weights is not weights:
+    same_rows = weighted is not None and weighted.weights is weights
+    if weighted is None or not same_rows:
         weighted = Weighted(task, weights, add_up(task.data, weights), {})
+    if start.method is not None:
+        start = start._replace(method=start.method.for_another_problem(same_rows))
     totals = weighted.totals
 
     def descend(stage: Stage, point: Point, method: Method | None, n_iter: int) -> Solution:
@@ -105,18 +109,30 @@ def solve(
     if solution.status not in (Status.STALLED, Status.ITERATION_LIMIT):
         return Solved(solution, stage.problem, weighted)
 
-    # 2. Columns with no penalty may be redundant, or may separate the classes.
+    # 2. Columns with no penalty may be redundant, as a full set of dummies is.
     point = solution.point
     if not penalised and solution.proof.singular:
-        stage = stage._replace(problem=_with_ties(task, stage))
+        stage = stage._replace(problem=_with_ties(task, stage), measures_rounding=True)
         point = evaluate(stage.rows, stage.problem, point.theta)
-    direction = _separation(stage, point)
+        if stage.problem.ties is not None:
+            solution = descend(stage, point, None, solution.n_iter)
+            point = solution.point
+    if solution.status == Status.CONVERGED:
+        return Solved(solution, stage.problem, weighted)
 
-    # 3. Go on with Hessians that keep all their digits.
-    if direction is None and solution.n_iter < task.max_iter:
-        stage = stage._replace(careful=True, measures_rounding=True)
+    # 3. They may separate the classes. If not, go on with Hessians that keep all their digits, and
+    # look again now and then, as a fit that runs off to infinity does not always stall.
+    direction = _separation(stage, point)
+    while direction is None and solution.n_iter < task.max_iter:
+        limit = task.max_iter if penalised else 2 * solution.n_iter + FIRST_CAREFUL_STEPS
+        stage = stage._replace(
+            careful=True, measures_rounding=True, max_iter=min(limit, task.max_iter)
+        )
         solution = descend(stage, point, None, solution.n_iter)
-        direction = _separation(stage, solution.point) if solution.status else None
+        point = solution.point
+        direction = _separation(stage, point) if solution.status else None
+        if solution.status != Status.ITERATION_LIMIT:
+            break
     if direction is not None:
         solution = solution._replace(status=Status.SEPARATED)
     return Solved(solution, stage.problem, weighted, direction)
@@ -146,10 +162,7 @@ def _starting_point(
     if start.params is None:
         return evaluate(rows, problem, base_rates(problem, totals)), None
     theta = admissible(problem, task.coordinates.theta(start.params).astype(problem.l2.dtype))
-    warm, method = (
-        evaluate(rows, problem, theta),
-        start.method and start.method.for_another_problem(),
-    )
+    warm, method = evaluate(rows, problem, theta), start.method
     prior = problem.prior[problem.prior > 0]
     if warm.objective <= -prior @ np.log(prior) and totals.offset is None:
         return warm, method  # as the cold objective is at least the labels' entropy

@@ -15,8 +15,16 @@ from jax_linclass.solver.gap import Model
 from jax_linclass.solver.lasso.orthant import Minimised, Orthant, by_active_sets
 from jax_linclass.solver.lasso.working_set import LEAST_DAMPING_IN_EPS, Subproblem, damped
 from jax_linclass.solver.newton import newton_model
-from jax_linclass.solver.objective import Mask, Point, Probabilities, Problem, on_other_rows
-from jax_linclass.solver.sampling import draw_rows, sample
+from jax_linclass.solver.objective import (
+    Mask,
+    Point,
+    Probabilities,
+    Problem,
+    Theta,
+    on_other_rows,
+    probabilities_at,
+)
+from jax_linclass.solver.sampling import Draw, draw_rows, sample
 
 MOST_CORRECTION = 10  # of the curvature along a step; past this, rounding or a cliff is to blame
 
@@ -28,8 +36,10 @@ class KeptHessian(NamedTuple):
     holds: Mask  # the weights in that selection
     built: Square
     corrected: Square  # by the steps since then
-    rows: Rows  # that it was built from
-    at: Probabilities  # and where
+    theta: Theta  # where it was built
+    rows: Rows  # from which
+    at: Probabilities  # of those rows there
+    draw: Draw | None  # if they are a sample
 
     def covers(self, used: Mask) -> bool:
         return not (used & ~self.holds).any()
@@ -37,13 +47,13 @@ class KeptHessian(NamedTuple):
 
 def build_hessian(subproblem: Subproblem, selection: hessian.Selection, n_rows: int) -> KeptHessian:
     """From a sample of `n_rows`."""
-    rows, problem, at, *_ = subproblem
+    rows, problem, at, working, *_ = subproblem
     moving, drawn = selection.of(problem.free), draw_rows(rows, at, n_rows)
     rows, at = sample(rows, drawn, moving.size), at if drawn is None else on_other_rows(at)
     matrix = rows.reduce(hessian.block_hessian, at, selection, None, copies=True)
     matrix /= problem.total_weight
     holds = selection.widened(moving, *problem.free.shape)
-    return KeptHessian(selection, holds, matrix, matrix, rows, at)
+    return KeptHessian(selection, holds, matrix, matrix, working.theta, rows, at, drawn)
 
 
 def corrected(kept: KeptHessian, problem: Problem, start: Point, end: Point) -> KeptHessian:
@@ -89,10 +99,15 @@ def sharpened(subproblem: Subproblem, selection: hessian.Selection, found: Minim
     return Minimised(step, value, found.solved) if value < 2 * found.value else found
 
 
-def proof_model(kept: KeptHessian, problem: Problem, point: Point) -> Model:
+def proof_model(kept: KeptHessian, rows: Rows, problem: Problem, point: Point) -> Model:
     """Among the weights in use, as it was built, and with next to no damping."""
-    selection = kept.selection
-    matrix = hessian.with_penalty(kept.built.copy(), problem, selection)
+    selection, dtype = kept.selection, point.theta.dtype
+    if kept.theta.dtype != dtype:  # the proof allows for that, given the true rows
+        origin = Point(kept.theta.astype(dtype), point.objective, point.gradient)
+        kept = kept._replace(rows=sample(rows, kept.draw, 1), at=probabilities_at(origin))
+    elif rows.host is None:  # they may have been multiplied on tensor cores then
+        kept = kept._replace(rows=rows)
+    matrix = hessian.with_penalty(kept.built.astype(dtype), problem, selection)
     matrix, damping = hessian.damped_for_lasso(matrix, problem, selection)
     moving = selection.of(hessian.without_reference(problem, point.theta))
     return Model(hessian.factorise(matrix, moving, selection), kept.rows, kept.at, damping)

@@ -59,6 +59,8 @@ def by_active_sets(orthant: Orthant) -> Minimised:
             rest = slope + times(whole)  # as nothing crosses zero, there is no need to search
             wanted, value = used & ~on & (sign * rest < 0), whole @ (slope + rest) / 2
             return Minimised(whole, value, ~wanted.any()), rest, on | wanted, count + 1
+        if on_host(move) and (blocked := (theta + step == 0) & (sign * move < 0)).any():
+            return state[0], rest, on & ~blocked, count + 0.5  # nor if some are stuck at zero
         # From the first zero that it reaches, which is sure to descend, to its whole length.
         crossings = xp.where(sign * move < 0, abs((theta + step) / move), xp.inf)
         first = xp.where(crossings > 0, crossings, 1).min(initial=1)

@@ -6,7 +6,8 @@ As without L1, better curvature is built once the steps so far have cost about w
 import math
 from typing import NamedTuple
 
-from jax_linclass.rows.block import Rows
+import numpy as np
+
 from jax_linclass.solver import hessian
 from jax_linclass.solver.gap import Model
 from jax_linclass.solver.lasso import direct, iterative, working_set
@@ -33,10 +34,10 @@ SLOW = 0.3  # a decrement that falls no faster, with little damping, shows too t
 LITTLE_DAMPING, SHARP_DAMPING, WARM_DAMPING = 1e-3, 1e-4, 1e-6
 # It is built again once the steps have cost this share of its price, or have gained this share of
 # the objective. The last few steps hardly change the curvature, and so wait longer.
-WAIT, STALE_GAIN, SETTLED_GAIN, SETTLED_STEPS = 0.5, 0.03, 1e-7, 2
+WAIT, STALE_GAIN, SETTLED_GAIN, SETTLED_STEPS = 0.5, 0.03, 1e-6, 3
 # It also holds the zeros whose slope is past this share of l1, which the strong rules of Tibshirani
 # and others (2012) expect to enter soon, unless that would make it much larger.
-STRONG_SHARE, MOST_GROWTH, FREE_GROWTH = 0.8, 1.25, 20
+STRONG_SHARE, MOST_GROWTH, FREE_GROWTH = 0.8, 1.25, 50
 MANY_PRODUCTS, BLOCKS_PASSES = 50, 10  # in a step, which call for blocks; and what those may cost
 
 
@@ -49,7 +50,7 @@ class ProximalNewton(NamedTuple):
     kept: direct.KeptHessian | None = None
     wait: float = 0  # steps until that is due to be built again
     gain: float = 0  # in the objective since it was built, as a share
-    exact_for: Rows | None = None  # the rows whose proof it can serve
+    proves: bool = False  # whether it is these rows' true Hessian somewhere, as a proof needs
     n_products: int = 0  # in all the iterative steps
     wants_blocks: bool = False
 
@@ -109,20 +110,21 @@ class ProximalNewton(NamedTuple):
 
     def model(self, stage: Stage, point: Point) -> Model | None:
         """The kept Hessian, if the proof can use it."""
-        if self.kept is None or self.exact_for is not stage.rows or stage.careful:
+        if self.kept is None or not self.proves or stage.careful:
             return None
-        return direct.proof_model(self.kept, stage.problem, point)
+        return direct.proof_model(self.kept, stage.rows, stage.problem, point)
 
     def in_another_precision(self) -> "ProximalNewton":
         return self._replace(misled=False)
 
-    def for_another_problem(self) -> "ProximalNewton":
+    def for_another_problem(self, same_rows: bool) -> "ProximalNewton":
         """Such as the next on a path, which gets this Hessian."""
         return self._replace(
             damping=WARM_DAMPING,
             sample_passes=SAMPLE_PASSES,
             last=None,
             misled=False,
+            proves=self.proves and same_rows,
             n_products=self.n_products // 2,
         )
 
@@ -136,24 +138,25 @@ class ProximalNewton(NamedTuple):
     ) -> "ProximalNewton":
         """Or with none, if conjugate gradients would be quicker."""
         costs, used = stage.costs, subproblem.working.used
-        assert stage.problem.l1 is not None
-        strong = used | (abs(point.gradient) > STRONG_SHARE * stage.problem.l1)
-        used = strong if strong.sum() <= MOST_GROWTH * used.sum() + FREE_GROWTH else used
-        selection = hessian.select(used, by_class=True, padded=stage.rows.host is None)
-
-        order, n_rows, fewest_rows = selection.of(used).size, costs.n, costs.n
-        if not (costs.entries_per_row or stage.careful):  # a sample would miss rare sparse columns
-            n_rows, fewest_rows = (costs.sample_rows(order, a) for a in (self.sample_passes, 0))
+        selection = _selection(stage, used, point)
+        order = selection.of(used).size
         budget = DIRECT_PRODUCTS + SPENT_SHARE * self.n_products
         budget *= SPARSE_PRODUCT_PASSES if costs.entries_per_row else 1
         budget = max(budget, CAREFUL_PASSES * stage.careful)
-        if order > hessian.MAX_ORDER or costs.hessian(fewest_rows, order) > budget:
+
+        samples = not (costs.entries_per_row or stage.careful)  # which would miss rare columns
+        n_rows = costs.sample_rows(order, self.sample_passes) if samples else costs.n
+        price, solving = costs.grams(n_rows, order), costs.factors(order)
+        affordable = price + solving <= budget or (
+            samples and costs.hessian(costs.sample_rows(order, 0), order) <= budget
+        )
+        if order > hessian.MAX_ORDER or not affordable:
             return self._replace(kept=None)
         return self._replace(
             kept=direct.build_hessian(subproblem, selection, n_rows),
-            wait=WAIT * costs.grams(n_rows, order) / (1 + costs.factors(order)),
+            wait=WAIT * price / (1 + solving),
             gain=math.inf if softened else 0,
-            exact_for=None if softened else stage.rows,
+            proves=not softened,
         )
 
     def _iterative_step(
@@ -167,3 +170,14 @@ class ProximalNewton(NamedTuple):
             orders = subproblem.working.used.sum(axis=1).tolist()
             blocks = sum(map(stage.costs.factors, orders)) < BLOCKS_PASSES
         return iterative.narrow_step(subproblem, tol, blocks)
+
+
+def _selection(stage: Stage, used: Mask, point: Point) -> hessian.Selection:
+    """The working set, with as many more weights as cost little."""
+    room = MOST_GROWTH * np.count_nonzero(used) + FREE_GROWTH
+    if used.size <= room:
+        return hessian.EVERYTHING
+    assert stage.problem.l1 is not None
+    strong = used | (abs(point.gradient) > STRONG_SHARE * stage.problem.l1)
+    used = strong if np.count_nonzero(strong) <= room else used
+    return hessian.select(used, by_class=True, padded=stage.rows.host is None)

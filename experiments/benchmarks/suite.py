@@ -1,5 +1,9 @@
-"""`fit` against the fastest peer on two dozen real data sets, each raw and scaled."""
+"""`fit` against the fastest peer on two dozen real data sets, each raw and scaled.
 
+With PENALTY=l1 in the environment, the same penalties are on |w|.
+"""
+
+import os
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +27,7 @@ def race(work: Workload, pattern: str) -> tuple[float, float]:
     runs = peers.race_in_process(work, objective(*result.params), CAP_SECONDS, pattern)
     if any(min(run.excess) < -ARRIVED / 10 for run in runs):
         raise RuntimeError("A peer went below what was proved to be the optimum.")
-    return ours, min(run.arrival for run in runs)
+    return ours, min((run.arrival for run in runs), default=np.inf)
 
 
 def plot_profile(seconds: np.ndarray, path: Path) -> None:
@@ -49,6 +53,8 @@ def main() -> None:
     options, results = workloads.command_line(__doc__, real_sets.SOURCES), []
     for source in options.only:
         for name, work in real_sets.problems(source, options.data).items():
+            if os.environ.get("PENALTY") == "l1":
+                work = work._replace(l2=0.0, l1=work.l2)
             ours, peer = race(work, options.peers)
             results.append((ours, peer))
             shape = f"{work.x.shape}, {work.y.max() + 1} classes"

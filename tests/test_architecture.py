@@ -11,7 +11,7 @@ import jax_linclass as lc
 
 PACKAGE = Path(lc.__file__).parent
 LAYERS = """choices core runtime inputs rows functions solver output training research inference
-estimator tables features files plots bench cli __main__""".split()  # noqa: SIM905
+estimator files plots bench cli __main__""".split()  # noqa: SIM905
 
 
 def imports(path):

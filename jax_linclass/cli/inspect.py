@@ -108,7 +108,7 @@ def _plot(
     paths: dict[str, Path],
 ) -> None:
     from jax_linclass import plots
-    from jax_linclass.features.encoding import Category
+    from jax_linclass.files.features.encoding import Category
     from jax_linclass.files.inspection import weights_by_column
 
     has_errors = found.standard_errors is not None

@@ -8,7 +8,7 @@ from jax_linclass.files.inspection import Coefficients, inspect
 from jax_linclass.files.model import Model, load_model, save_model
 from jax_linclass.files.prediction import predict, write_predictions
 from jax_linclass.files.settings import Descent, Settings
-from jax_linclass.tables.format import Format
+from jax_linclass.files.tables.format import Format
 
 if TYPE_CHECKING:
     from jax_linclass.files.training import Trained, train

@@ -10,14 +10,14 @@ from jax_linclass.core.arrays import softmax
 from jax_linclass.core.model import Params
 from jax_linclass.files.model import Model
 from jax_linclass.files.prediction import decide, encoded_rows
+from jax_linclass.files.tables.format import Format, Notify, ignore
+from jax_linclass.files.tables.opening import Data
+from jax_linclass.files.tables.table import listed
+from jax_linclass.files.tables.values import is_missing
 from jax_linclass.functions.checked import logits
 from jax_linclass.functions.scores import auc, held_out_losses
 from jax_linclass.inputs.batch import Batch
 from jax_linclass.inputs.sampling import covering_sample, restored
-from jax_linclass.tables.format import Format, Notify, ignore
-from jax_linclass.tables.opening import Data
-from jax_linclass.tables.table import listed
-from jax_linclass.tables.values import is_missing
 
 MOST_KEPT = 2**24  # probabilities; beyond that, AUC and calibration come from a sample
 

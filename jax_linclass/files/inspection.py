@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jax_linclass.core.model import Params
-from jax_linclass.features.encoding import Category, Feature, Indexed, Number
+from jax_linclass.files.features.encoding import Category, Feature, Indexed, Number
 from jax_linclass.files.model import Model
+from jax_linclass.files.tables.table import listed
+from jax_linclass.files.tables.values import name_key
 from jax_linclass.functions import wald
-from jax_linclass.tables.table import listed
-from jax_linclass.tables.values import name_key
 
 References = Mapping[str, str]  # a level for each of some columns
 

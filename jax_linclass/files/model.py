@@ -12,10 +12,10 @@ from safetensors.numpy import save
 
 from jax_linclass.core.losses import n_logits
 from jax_linclass.core.model import Params
-from jax_linclass.features.encoding import Category, Feature, Indexed, Number
-from jax_linclass.features.reading import STYLES, Reading
+from jax_linclass.files.features.encoding import Category, Feature, Indexed, Number
+from jax_linclass.files.features.reading import STYLES, Reading
+from jax_linclass.files.tables.cells import Texts
 from jax_linclass.output.atomic import replacing
-from jax_linclass.tables.cells import Texts
 
 FORMAT_VERSION = 2
 VERSION_KEY = "jax_linclass_format_version"

@@ -9,18 +9,18 @@ from typing import BinaryIO
 
 import numpy as np
 
-from jax_linclass.features import encoding
-from jax_linclass.features.columns import Column, Strays, batches, match_columns, report
+from jax_linclass.files.features import encoding
+from jax_linclass.files.features.columns import Column, Strays, batches, match_columns, report
 from jax_linclass.files.model import Model
+from jax_linclass.files.tables.cells import Texts
+from jax_linclass.files.tables.format import Format, Notify, ignore
+from jax_linclass.files.tables.opening import Data, open_table
+from jax_linclass.files.tables.table import Table, listed
+from jax_linclass.files.tables.values import parse_number, tidy
 from jax_linclass.functions import checked
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.output.atomic import write_all
 from jax_linclass.output.text import printable
-from jax_linclass.tables.cells import Texts
-from jax_linclass.tables.format import Format, Notify, ignore
-from jax_linclass.tables.opening import Data, open_table
-from jax_linclass.tables.table import Table, listed
-from jax_linclass.tables.values import parse_number, tidy
 
 
 def predict(

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from jax_linclass.choices import ScheduleName
-from jax_linclass.features.selection import Choices
+from jax_linclass.files.features.selection import Choices
 from jax_linclass.files.model import check_threshold
-from jax_linclass.tables.format import Format
+from jax_linclass.files.tables.format import Format
 
 
 @dataclass(frozen=True)

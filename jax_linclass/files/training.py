@@ -6,20 +6,20 @@ from functools import partial
 import numpy as np
 
 from jax_linclass.core.model import Params
-from jax_linclass.features.selection import Selection, select
-from jax_linclass.features.target import read_target, read_weights
 from jax_linclass.files.evaluation import Evaluation, score
+from jax_linclass.files.features.selection import Selection, select
+from jax_linclass.files.features.target import read_target, read_weights
 from jax_linclass.files.methods import Show, choose_penalties, fit_rows
 from jax_linclass.files.model import Model, check_threshold
 from jax_linclass.files.settings import Settings
 from jax_linclass.files.spool import Spool
+from jax_linclass.files.tables.format import Notify, ignore
+from jax_linclass.files.tables.opening import Data, open_table
+from jax_linclass.files.tables.table import Table, listed
 from jax_linclass.files.uncertainty import aliased_terms, moments, uncertainty
 from jax_linclass.inputs.batch import Batch, Matrix
 from jax_linclass.research.cross_validation import CrossValidation
 from jax_linclass.solver.result import SeparationError
-from jax_linclass.tables.format import Notify, ignore
-from jax_linclass.tables.opening import Data, open_table
-from jax_linclass.tables.table import Table, listed
 from jax_linclass.training.history import History
 
 HELD_OUT_SHARE = 0.2

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from jax_linclass.core.model import Params
-from jax_linclass.features.encoding import Feature
+from jax_linclass.files.features.encoding import Feature
 from jax_linclass.files.inspection import errors_of
 from jax_linclass.files.spool import Spool
 from jax_linclass.inference.information import UnidentifiedError, information

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from jax_linclass import files
-from jax_linclass.features.reading import Reading
-from jax_linclass.tables.values import parse_date
+from jax_linclass.files.features.reading import Reading
+from jax_linclass.files.tables.values import parse_date
 from tests import oracle
 from tests.files.tables import edited, rows, text
 

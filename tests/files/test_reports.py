@@ -73,7 +73,7 @@ def test_a_sample_is_random_and_covers_every_class(monkeypatch):
     model = files.train(frame, "y").model
     whole = files.evaluate(model, frame).per_class()["auc"]
     monkeypatch.setattr(evaluation, "MOST_KEPT", 9 * 3000)
-    monkeypatch.setattr("jax_linclass.features.columns.BATCH_CELLS", 36 * 1024)
+    monkeypatch.setattr("jax_linclass.files.features.columns.BATCH_CELLS", 36 * 1024)
     found = files.evaluate(model, frame)
     assert len(found.y) == 3000 and found.weight.sum() == pytest.approx(len(y))
     oracle.assert_close(found.per_class()["auc"], whole, 0.02)

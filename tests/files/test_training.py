@@ -9,8 +9,8 @@ from scipy import sparse
 from sklearn import metrics
 
 from jax_linclass import files
-from jax_linclass.features import columns
 from jax_linclass.files import spool
+from jax_linclass.files.features import columns
 from jax_linclass.inputs import sources
 from tests import oracle
 from tests.files.tables import edited, rows, text

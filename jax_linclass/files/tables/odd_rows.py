@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from jax_linclass.tables.cells import Stored, as_floats, as_plain, as_texts
-from jax_linclass.tables.format import Format, Notify
-from jax_linclass.tables.table import Table
-from jax_linclass.tables.values import is_missing, is_unit, is_value, loose_number, tidy
+from jax_linclass.files.tables.cells import Stored, as_floats, as_plain, as_texts
+from jax_linclass.files.tables.format import Format, Notify
+from jax_linclass.files.tables.table import Table
+from jax_linclass.files.tables.values import is_missing, is_unit, is_value, loose_number, tidy
 
 HEAD_ROWS, HEAD_CELLS, BATCH_CELLS = 200, 20_000, 2**22
 MOST_EXTRA_HEADERS = 2

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jax_linclass.features.columns import Column, batches, learn_columns
-from jax_linclass.features.encoding import Category
-from jax_linclass.features.kinds import FEW
-from jax_linclass.features.tallies import TextTally, commonest
-from jax_linclass.tables.format import Format, Notify
-from jax_linclass.tables.table import Table, listed
-from jax_linclass.tables.values import loose_number
+from jax_linclass.files.features.columns import Column, batches, learn_columns
+from jax_linclass.files.features.encoding import Category
+from jax_linclass.files.features.kinds import FEW
+from jax_linclass.files.features.tallies import TextTally, commonest
+from jax_linclass.files.tables.format import Format, Notify
+from jax_linclass.files.tables.table import Table, listed
+from jax_linclass.files.tables.values import loose_number
 
 MAX_CLASSES = 5_000
 

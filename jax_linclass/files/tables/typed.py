@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jax_linclass.tables.cells import Stored, as_floats, flags, is_number
-from jax_linclass.tables.table import Storage, Table, check_width
-from jax_linclass.tables.values import tidy
+from jax_linclass.files.tables.cells import Stored, as_floats, flags, is_number
+from jax_linclass.files.tables.table import Storage, Table, check_width
+from jax_linclass.files.tables.values import tidy
 
 # The named columns, in batches of at most so many rows.
 Read = Callable[[list[int], int], Iterator[list[pa.Array]]]

@@ -7,12 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jax_linclass.features.encoding import POOLED_LEVEL, Category, Feature, Indexed, Number
-from jax_linclass.features.kinds import FEW
-from jax_linclass.features.reading import Reading
+from jax_linclass.files.features.encoding import POOLED_LEVEL, Category, Feature, Indexed, Number
+from jax_linclass.files.features.kinds import FEW
+from jax_linclass.files.features.reading import Reading
+from jax_linclass.files.tables.cells import Texts
+from jax_linclass.files.tables.values import (
+    category_key,
+    is_id_name,
+    is_missing,
+    parse_number,
+    tidy,
+)
 from jax_linclass.inputs.batch import Matrix
-from jax_linclass.tables.cells import Texts
-from jax_linclass.tables.values import category_key, is_id_name, is_missing, parse_number, tidy
 
 MAX_CATEGORIES = 200_000  # in one column
 MAX_INDEX = 20_000_000

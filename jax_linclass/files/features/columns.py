@@ -6,13 +6,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from jax_linclass.features.kinds import LEADING_ZERO, decide_kind, present, with_century
-from jax_linclass.features.reading import Reading
-from jax_linclass.features.styles import settle
+from jax_linclass.files.features.kinds import LEADING_ZERO, decide_kind, present, with_century
+from jax_linclass.files.features.reading import Reading
+from jax_linclass.files.features.styles import settle
+from jax_linclass.files.tables import cells, values
+from jax_linclass.files.tables.format import Format, Notify
+from jax_linclass.files.tables.table import Table, listed
 from jax_linclass.inputs.batch import Matrix
-from jax_linclass.tables import cells, values
-from jax_linclass.tables.format import Format, Notify
-from jax_linclass.tables.table import Table, listed
 
 BATCH_CELLS = 2**22
 SAMPLE_VALUES, FEWEST_BATCH_VALUES, PLAIN_SAMPLE_ROWS = 1500, 100, 100

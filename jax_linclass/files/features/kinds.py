@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from jax_linclass.features.reading import STYLES, Reading
-from jax_linclass.tables import values
-from jax_linclass.tables.table import listed
+from jax_linclass.files.features.reading import STYLES, Reading
+from jax_linclass.files.tables import values
+from jax_linclass.files.tables.table import listed
 
 FEW = 20  # so few distinct values say nothing about being identifiers or quantities
 MOST_UNITS = 3  # more words after numbers are no units, as in addresses

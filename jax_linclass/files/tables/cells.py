@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jax_linclass.tables.values import MISSING
+from jax_linclass.files.tables.values import MISSING
 
 Stored: TypeAlias = Any  # an Arrow array, a NumPy vector, or LIBSVM's sparse matrix
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from jax_linclass.tables.cells import Stored
-from jax_linclass.tables.table import Scan, Storage, Table, check_width
-from jax_linclass.tables.text import open_packed
+from jax_linclass.files.tables.cells import Stored
+from jax_linclass.files.tables.table import Scan, Storage, Table, check_width
+from jax_linclass.files.tables.text import open_packed
 
 LIBSVM_LINE = re.compile(rb"\s*[-+.\deE]+(\s+(qid|\d+):[^\s:,;]*)*\s*")
 STORAGE: dict[str, Storage] = {"U": "string", "S": "string", "M": "date"}

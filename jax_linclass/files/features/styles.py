@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
-from jax_linclass.features.reading import STYLES, Reading
-from jax_linclass.tables import values
-from jax_linclass.tables.format import Format
+from jax_linclass.files.features.reading import STYLES, Reading
+from jax_linclass.files.tables import values
+from jax_linclass.files.tables.format import Format
 
 ALL_DAYS, FEW_YEARS = 28, 14
 

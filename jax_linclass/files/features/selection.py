@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jax_linclass.core.losses import n_logits
-from jax_linclass.features import encoding
-from jax_linclass.features.columns import Column, Strays, batches, learn_columns, report
-from jax_linclass.features.encoding import Feature, Number
-from jax_linclass.features.tallies import MatrixTally, NumberTally, Tally, TextTally, Wishes
+from jax_linclass.files.features import encoding
+from jax_linclass.files.features.columns import Column, Strays, batches, learn_columns, report
+from jax_linclass.files.features.encoding import Feature, Number
+from jax_linclass.files.features.tallies import MatrixTally, NumberTally, Tally, TextTally, Wishes
+from jax_linclass.files.tables.cells import Texts
+from jax_linclass.files.tables.format import Format, Notify
+from jax_linclass.files.tables.table import Table
 from jax_linclass.inputs.batch import Batch
-from jax_linclass.tables.cells import Texts
-from jax_linclass.tables.format import Format, Notify
-from jax_linclass.tables.table import Table
 
 MAX_WEIGHTS = 100_000_000  # features times classes
 

@@ -17,13 +17,13 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
+from jax_linclass.files.tables import arrays, typed
+from jax_linclass.files.tables.format import Format, Notify
+from jax_linclass.files.tables.odd_rows import without_odd_rows
+from jax_linclass.files.tables.table import Scan, Table
+from jax_linclass.files.tables.text import PACKERS, open_packed, open_text
+from jax_linclass.files.tables.workbooks import open_workbook
 from jax_linclass.inputs.frames import Frame, column_names
-from jax_linclass.tables import arrays, typed
-from jax_linclass.tables.format import Format, Notify
-from jax_linclass.tables.odd_rows import without_odd_rows
-from jax_linclass.tables.table import Scan, Table
-from jax_linclass.tables.text import PACKERS, open_packed, open_text
-from jax_linclass.tables.workbooks import open_workbook
 
 Data: TypeAlias = str | os.PathLike | Frame
 

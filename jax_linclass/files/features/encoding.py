@@ -9,11 +9,11 @@ from typing import ClassVar
 import numpy as np
 from scipy import sparse
 
-from jax_linclass.features.columns import Strays, Values, count_strays
-from jax_linclass.features.reading import Reading
+from jax_linclass.files.features.columns import Strays, Values, count_strays
+from jax_linclass.files.features.reading import Reading
+from jax_linclass.files.tables.cells import Texts
+from jax_linclass.files.tables.values import category_key, exact_number, is_missing, tidy
 from jax_linclass.inputs.batch import Matrix
-from jax_linclass.tables.cells import Texts
-from jax_linclass.tables.values import category_key, exact_number, is_missing, tidy
 
 MISSING_LEVEL, EMPTY_LEVEL, POOLED_LEVEL = "(missing)", "(empty)", "(other)"
 UNSEEN = -1

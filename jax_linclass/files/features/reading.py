@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from jax_linclass.choices import DateOrder, DecimalMark
-from jax_linclass.tables import values
+from jax_linclass.files.tables import values
 
 STYLES: dict[str, tuple[str, ...]] = {"number": get_args(DecimalMark), "date": get_args(DateOrder)}
 

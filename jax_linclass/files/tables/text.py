@@ -16,9 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from jax_linclass.tables.format import Format, Notify
-from jax_linclass.tables.layout import SEPARATORS, Layout, find_layout, records
-from jax_linclass.tables.table import Table, check_width
+from jax_linclass.files.tables.format import Format, Notify
+from jax_linclass.files.tables.layout import SEPARATORS, Layout, find_layout, records
+from jax_linclass.files.tables.table import Table, check_width
 
 HEAD_BYTES = 2**22
 BLOCK_BYTES = 2**24  # and so the longest row

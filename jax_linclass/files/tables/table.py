@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from jax_linclass.tables.cells import Stored
-from jax_linclass.tables.values import name_key
+from jax_linclass.files.tables.cells import Stored
+from jax_linclass.files.tables.values import name_key
 
 MAX_COLUMNS = 50_000
 

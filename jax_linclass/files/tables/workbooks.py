@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 
-from jax_linclass.tables.format import Format, Notify
-from jax_linclass.tables.layout import TITLE_ROWS
-from jax_linclass.tables.table import Table, listed
-from jax_linclass.tables.text import open_text
-from jax_linclass.tables.values import name_key
+from jax_linclass.files.tables.format import Format, Notify
+from jax_linclass.files.tables.layout import TITLE_ROWS
+from jax_linclass.files.tables.table import Table, listed
+from jax_linclass.files.tables.text import open_text
+from jax_linclass.files.tables.values import name_key
 
 LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 

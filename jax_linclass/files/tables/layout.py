@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from jax_linclass.tables.format import Format
-from jax_linclass.tables.values import is_id_name, is_missing, is_value, name_key, tidy
+from jax_linclass.files.tables.format import Format
+from jax_linclass.files.tables.values import is_id_name, is_missing, is_value, name_key, tidy
 
 SEPARATORS = "\t;|, "  # on a tie the first wins, since commas also mark decimals
 HEAD_ROWS, TITLE_ROWS = 200, 50

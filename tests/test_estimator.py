@@ -3,11 +3,12 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from sklearn import linear_model
 from sklearn.callback import FitCallback
 from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, make_scorer
 from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -132,11 +133,14 @@ def test_callbacks_see_every_step_and_can_stop_the_fit():
         def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
             if context.task_name == "iteration":
                 self.losses.append(log_loss(Y, fitted_estimator.predict_proba(X)))
-            return len(self.losses) > self.last
+            return len(self.losses) >= self.last
 
     for watcher in (Watcher(99), Watcher(2)):
         model = LogisticRegression().set_callbacks(watcher).fit(X, Y)
-        assert len(watcher.losses) == model.n_iter_[0] + 1 and watcher.losses[0] > watcher.losses[1]
+        assert len(watcher.losses) == model.n_iter_[0] and watcher.losses[0] > watcher.losses[1]
+        with pytest.warns(ConvergenceWarning):
+            first = LogisticRegression(max_iter=1).fit(X, Y)
+        assert watcher.losses[0] == pytest.approx(log_loss(Y, first.predict_proba(X)))
         assert watcher.losses[-1] == pytest.approx(log_loss(Y, model.predict_proba(X)))
     assert model.n_iter_[0] == 2
 
@@ -147,3 +151,34 @@ def test_alpha_is_one_over_c():
     oracle.assert_close(LogisticRegressionCV(alphas=[4]).fit(X, Y).coef_, by_c.coef_)
     with pytest.raises(ValueError, match="not both"):
         LogisticRegression(C=2, alpha=4).fit(X, Y)
+
+
+@pytest.mark.parametrize("scoring", ["neg_brier_score", "f1", "average_precision"])
+def test_words_score_as_their_indices_do(scoring):
+    y, model = (Y > 0) * 1, LogisticRegressionCV(Cs=2, scoring=scoring, use_legacy_attributes=False)
+    right = model.fit(X, y).scores_, model.score(X, y)
+    words = np.array(["no", "yes"])[y]
+    oracle.assert_close((model.fit(X, words).scores_, model.score(X, words)), right)
+
+
+def test_a_scorer_gets_what_it_takes_or_requests():
+    seen, weight = [], 1.0 + np.arange(len(Y)) % 3
+
+    def metric(truth, guess, sample_weight=None, cost=None):
+        return seen.append((sample_weight is not None, cost is not None)) or 0
+
+    with sklearn.config_context(enable_metadata_routing=True):
+        LogisticRegression().fit(X, Y, sample_weight=weight)
+        scorer = make_scorer(metric).set_score_request(sample_weight=False, cost="price")
+        LogisticRegressionCV(Cs=1, cv=2, scoring=scorer).fit(X, Y, weight, price=weight)
+    LogisticRegressionCV(Cs=1, cv=2, scoring=make_scorer(metric)).fit(X, Y, weight)
+    assert seen == [(False, True)] * 2 + [(True, False)] * 2
+    with pytest.warns(UserWarning, match="no sample_weight"):
+        model = LogisticRegressionCV(Cs=[9, 2], scoring=lambda model, *_: -model.C)
+        assert model.fit(X, Y, weight).C_[0] == 2
+
+
+def test_the_elastic_net_needs_its_ratio():
+    for model in (LogisticRegressionCV(), LogisticRegression(l1_ratio=None)):
+        with pytest.raises(ValueError, match="l1_ratio"):
+            model.set_params(penalty="elasticnet").fit(X, Y)

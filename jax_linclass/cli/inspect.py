@@ -13,7 +13,7 @@ from jax_linclass.cli.output import say
 if TYPE_CHECKING:
     from jax_linclass.files import Coefficients, Model
 
-MOST_PLOTTED = 30
+MOST_PLOTTED = MOST_POOLED = 30
 FEWEST_PIXELS = 64
 
 
@@ -49,7 +49,9 @@ def inspect(
             "l1": loaded.l1,
         }
         derived = {name: getattr(found, name) for name in ("odds_ratio", "interval", "p_value")}
-        output.print_json(about | found._asdict() | derived | {"reference": against})
+        output.print_json(
+            about | found._asdict() | derived | {"reference": against, "pooled": loaded.pooled}
+        )
     else:
         _print(loaded, found, against, [0, *np.sort(ranked[:top])])
     if pictures:
@@ -72,6 +74,7 @@ def _titles(model: "Model", found: "Coefficients", against: dict[str, str]) -> l
 
 
 def _print(model: "Model", found: "Coefficients", against: dict[str, str], shown: list) -> None:
+    from jax_linclass.files.tables.table import listed
     from jax_linclass.functions.wald import odds
 
     dated = any(feature.reading and feature.reading.kind == "date" for feature in model.features)
@@ -81,6 +84,8 @@ def _print(model: "Model", found: "Coefficients", against: dict[str, str], shown
         f"{name}={level}" for name, level in against.items() if name != model.target.name
     ]:
         say(f"Categories are set against {'; '.join(levels)}. See --reference.")
+    for term, levels in model.pooled.items():
+        say(f"{term} stands for {listed(levels, MOST_POOLED)}.")
     columns = {"coefficient": found.values, "odds ratio": found.odds_ratio}
     if found.standard_errors is None:
         reason = model.errors if isinstance(model.errors, str) else "train the model again for them"
@@ -89,6 +94,8 @@ def _print(model: "Model", found: "Coefficients", against: dict[str, str], shown
         low, high = map(odds, found.interval)
         columns = {"coefficient": found.values, "std. error": found.standard_errors} | columns
         columns |= {"95% from": low, "to": high, "p": found.p_value}
+        if model.n_groups:
+            say(f"Standard errors are clustered by {model.n_groups:,} groups.")
         if model.l2:
             say("Standard errors include the penalty. For textbook values, train with --l2 0.")
     for c, title in enumerate(_titles(model, found, against)):

@@ -37,7 +37,16 @@ def train_command(
         Literal["balanced"] | None, Option(help="Give all classes the same weight.")
     ] = None,
     threshold: options.Threshold = None,
-    weight: Annotated[str | None, Option(help="A column of row weights.")] = None,
+    positive: Annotated[
+        str | None, Option(metavar="CLASS", help="Of two classes, the one that odds refer to.")
+    ] = None,
+    weight: Annotated[str | None, Option(help="A column of row weights, such as counts.")] = None,
+    sampling_weights: Annotated[
+        bool, Option("--sampling-weights", help="Whole weights are not counts of rows.")
+    ] = False,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="Keep the rows of each subject on one side.")
+    ] = None,
     keep_case: Annotated[bool, Option("--keep-case", help="Tell 'a' from 'A'.")] = False,
     l2: Annotated[float | None, Option(help="The L2 penalty. By default, 1 / rows.")] = None,
     l1: Annotated[float | None, Option(help="The L1 penalty.")] = None,
@@ -78,7 +87,7 @@ def train_command(
     descent = files.Descent(**given) if sgd or given else None
     form = files.Format(encoding, header, decimal, dates, quotes, odd_rows, sheet)
     columns = _split(use), _split(drop), _split(categories)
-    more: Any = _split(numbers), pool, class_weight, threshold
+    more: Any = _split(numbers), pool, class_weight, threshold, positive, group, sampling_weights
     settings = files.Settings(*columns, weight, keep_case, l2, l1, cv, descent, seed, form, *more)
     pictures = output.plot_paths(
         plots, "history", "boundary", "confusion", "calibration", "path", "cross-validation"
@@ -209,7 +218,7 @@ def _plot(
     )
     if descent and trained.history:
         output.save_plot(
-            plots.history(trained.history, descent.rates(model.n_rows)), paths["history"]
+            plots.history(trained.history, descent.rates(trained.n_table_rows)), paths["history"]
         )
     if trained.cross_validation:
         output.save_plot(

@@ -62,7 +62,8 @@ def evaluate(
     output.check_outputs(pictures.values(), [model, data])
     form = files.Format(encoding, header, decimal, dates, quotes, odd_rows, sheet)
     found = files.evaluate(_load(model, threshold), data, form, output.note)
-    report, names, confusion = output.scores(found), found.classes, found.confusion.astype(int)
+    report, names, confusion = output.scores(found), found.classes, found.confusion
+    confusion = confusion if (confusion % 1).any() else confusion.astype(int)
     if as_json:
         output.print_json(report | {"classes": names, "confusion": confusion})
     else:

@@ -19,6 +19,7 @@ from jax_linclass.core.arrays import log_softmax, softmax
 from jax_linclass.core.model import Params, logits
 from jax_linclass.inputs import checks, frames
 from jax_linclass.inputs.batch import Batch, Features, Matrix
+from jax_linclass.inputs.names import check_one_order
 from jax_linclass.solver.optimum import Outcome, optimum, proved
 from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError
 from jax_linclass.solver.solve import Start
@@ -109,6 +110,7 @@ class LinearClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         if self.penalty not in ("deprecated", "elasticnet", *L1_RATIOS):
             raise ValueError(f"penalty must be l1, l2, elasticnet or None, not {self.penalty!r}.")
         frames.check_large_integers(X)
+        check_one_order((X, y, sample_weight))
         clean = _is_clean(X) and type(y) is np.ndarray and y.shape == X.shape[:1]
         clean = clean and y.dtype.kind in "biu" and 2 * len(np.unique(y)) <= len(y)
         x, y = validate_data(self, X, y, skip_check_array=clean, **AS_FLOATS)

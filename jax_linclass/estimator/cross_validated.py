@@ -1,18 +1,22 @@
 """`LogisticRegressionCV`."""
 
-from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.callback import CallbackContext, with_callbacks
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
+from sklearn.utils import _safe_indexing
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
+from sklearn.utils.validation import check_is_fitted
 
 from jax_linclass.core.model import Params
 from jax_linclass.estimator.base import L1_RATIOS, LinearClassifier, Training, given, inverse
 from jax_linclass.estimator.plain import LogisticRegression
+from jax_linclass.estimator.scoring import check_routed, is_routing, make_scorer, metadata_for
 from jax_linclass.functions.scores import ABSENT_BIAS, is_absent
 from jax_linclass.inputs.batch import Features, Matrix, Numbers
+from jax_linclass.inputs.names import check_one_order
 from jax_linclass.output.progress import progress_bar
 from jax_linclass.runtime.explicit import on_any_mesh
 from jax_linclass.solver.solve import Start
@@ -30,6 +34,10 @@ class LogisticRegressionCV(LinearClassifier):
     >>> LogisticRegressionCV(Cs=[1e-6, 10.0], scoring="neg_log_loss").fit(x, x[:, 0] > 0).C_
     array([10.])
     """
+
+    # It is for the splitter and the scorer to request these.
+    __metadata_request__fit: ClassVar = {"groups": UNUSED}
+    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}
 
     C_: Any
     l1_ratio_: Any
@@ -83,10 +91,16 @@ class LogisticRegressionCV(LinearClassifier):
         y: Numbers,
         sample_weight: Numbers | None = None,
         groups: Numbers | None = None,
+        **params: Any,
     ) -> Self:
-        """Fit X (n, d) to labels y (n,) of any type. `groups` (n,) goes to the splitter."""
+        """Fit X (n, d) to labels y (n,) of any type. `groups` (n,) goes to the splitter, and any
+        `params` to a scorer that has requested them."""
+        check_routed(params)
+        check_one_order((X, groups))
         self.Cs_ = self._grid()
         has_ratios = given(self.l1_ratios) is not None and self.penalty not in L1_RATIOS
+        if self.penalty == "elasticnet" and not has_ratios:
+            raise ValueError('penalty="elasticnet" needs l1_ratios, each from 0 to 1.')
         ratios = np.array(
             self.l1_ratios if has_ratios else [L1_RATIOS.get(self.penalty, 0.0)], float
         )
@@ -95,13 +109,13 @@ class LogisticRegressionCV(LinearClassifier):
         training = self._open(X, y, sample_weight, len(self.Cs_) * USUAL_FOLDS)
         context = self._init_callback_context(max_subtasks=None)
         context.call_on_fit_task_begin(estimator=self, X=X, y=y)
-        scores, coefs, n_iter = self._search(training, ratios, groups, context)
+        metadata = {"sample_weight": training.sample_weight, "groups": groups, **params}
+        scores, coefs, n_iter = self._search(training, ratios, metadata, context)
 
         ranks = np.nan_to_num(scores)  # a fold that has no score, such as AUC, has no say
         if self.refit:
             ratio, c = np.unravel_index(ranks.sum(axis=0).argmax(), scores.shape[1:])
-            start = Start(self._unpack(_average(coefs[:, ratio, c])))
-            self._result = self._solve(training, self.Cs_[c], ratios[ratio], start).fit
+            self._result = self._solve(training, self.Cs_[c], ratios[ratio], Start()).fit
             self._keep(self._result.params)
         else:
             best = ranks.reshape(len(scores), -1).argmax(axis=1)
@@ -116,10 +130,26 @@ class LogisticRegressionCV(LinearClassifier):
         context.call_on_fit_task_end(estimator=self, X=X, y=y, reconstruction_attributes={})
         return self
 
-    def score(self, X: Features, y: Numbers, sample_weight: Numbers | None = None) -> float:
+    def score(
+        self, X: Features, y: Numbers, sample_weight: Numbers | None = None, **params: Any
+    ) -> float:
         """The score that `scoring` names."""
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return get_scorer(given(self.scoring) or "accuracy")(self, X, y, **weights)
+        check_routed(params)
+        check_is_fitted(self, "coef_")
+        scorer = make_scorer(given(self.scoring) or get_scorer("accuracy"), self.classes_)
+        metadata = params if sample_weight is None else {"sample_weight": sample_weight, **params}
+        if is_routing():
+            self.get_metadata_routing().validate_metadata(method="score", params=metadata)
+        return scorer(self, X, y, **metadata_for(scorer, metadata))
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """So that a pipeline or a search hands on what the splitter and the scorer request."""
+        splitting = MethodMapping().add(caller="fit", callee="split")
+        scoring = MethodMapping().add(caller="fit", callee="score")
+        router = MetadataRouter(owner=self).add_self_request(self)
+        router = router.add(splitter=self.cv, method_mapping=splitting)
+        scorer = get_scorer(given(self.scoring) or "accuracy")
+        return router.add(scorer=scorer, method_mapping=scoring.add(caller="score", callee="score"))
 
     def _grid(self) -> np.ndarray:
         """The values of C, from `Cs` or from `alphas`, whichever is not at its default."""
@@ -132,24 +162,25 @@ class LogisticRegressionCV(LinearClassifier):
         return inverse(grid) if cs is None else np.array(grid, float)
 
     def _search(
-        self, training: Training, ratios: np.ndarray, groups: Matrix, context: CallbackContext
+        self, training: Training, ratios: np.ndarray, metadata: dict, context: CallbackContext
     ) -> tuple:
         """Scores, coefficients and iteration counts, each led by (folds, l1_ratios, Cs)."""
-        x, task, sample_weight, weight = training
+        x, task, _, weight = training
         codes = next(task.data.chunks()).y
         labels = self.classes_[codes]
-        folds = list(check_cv(self.cv, labels, classifier=True).split(x, labels, groups))
+        splitter = check_cv(self.cv, labels, classifier=True)
+        folds = list(splitter.split(x, labels, metadata["groups"]))
         shape = len(folds), len(ratios), len(self.Cs_)
         scores, n_iter, coefs = np.empty(shape), np.empty(shape, np.int32), {}
-        scoring, candidate = given(self.scoring), LogisticRegression()
-        scorer = _accuracy if scoring in (None, "accuracy") else get_scorer(scoring)
+        scorer, candidate = make_scorer(given(self.scoring), self.classes_), LogisticRegression()
+        requested = metadata_for(scorer, metadata)
         candidate.classes_, candidate.n_features_in_ = self.classes_, self.n_features_in_
         with progress_bar("Cross-validating", shown=bool(self.verbose)) as bar:
             for fold, ratio in np.ndindex(shape[:2]):
                 train, test = (np.arange(len(labels))[rows] for rows in folds[fold])
                 weights = np.bincount(train, minlength=len(labels)) * weight
-                warm = Start()
-                test, scored = _held_out(test, codes, sample_weight, scorer)
+                scored = {name: _safe_indexing(a, test) for name, a in requested.items()}
+                warm, candidate.l1_ratio = Start(), ratios[ratio]
                 trained = np.unique(codes[weights > 0])
                 for c in np.argsort(self.Cs_):
                     place, subtask = (fold, ratio, c), context.subcontext(task_name="fold and C")
@@ -161,10 +192,13 @@ class LogisticRegressionCV(LinearClassifier):
                             training, self.Cs_[c], ratios[ratio], warm, weights
                         )
                         init, steps = result.params, int(result.n_iter)
-                    scores[place] = scorer(candidate._keep(init), x[test], labels[test], **scored)
                     coefs[place], n_iter[place] = np.c_[init.w.T, init.b], max(steps, 1)
                     bar.count(len(coefs), scores.size)
                     subtask.call_on_fit_task_end(estimator=self)
+                for c, value in enumerate(self.Cs_):
+                    candidate._keep(self._unpack(coefs[fold, ratio, c]))
+                    candidate.C, candidate.alpha = value, inverse(value)
+                    scores[fold, ratio, c] = scorer(candidate, x[test], labels[test], **scored)
         stacked = np.array([coefs[place] for place in np.ndindex(shape)])
         return scores, stacked.reshape(*shape, *stacked.shape[1:]), n_iter
 
@@ -192,23 +226,6 @@ class LogisticRegressionCV(LinearClassifier):
         self.C_ = np.full(len(classes), self.C_)
         self.l1_ratio_ = np.full(len(classes), self.l1_ratio_)
         self.l1_ratios_ = self.l1_ratios_ if has_ratios else np.array([None])
-
-
-def _accuracy(
-    model: LogisticRegression, x: Matrix, y: Matrix, sample_weight: Matrix = None
-) -> float:
-    """scikit-learn's scorer would check the labels again, which takes as long as a small fit."""
-    return float(np.average(model.predict(x) == y, weights=sample_weight))
-
-
-def _held_out(test: np.ndarray, codes: np.ndarray, weight: Matrix, scorer: Callable) -> tuple:
-    """The rows to score and their weights. A weightless row tells the metric of a missing class."""
-    firsts = np.unique(codes, return_index=True)[1]
-    added = np.delete(firsts, codes[test]) if hasattr(scorer, "get_metadata_routing") else test[:0]
-    if weight is None and not len(added):
-        return test, {}
-    weight = np.ones(len(test)) if weight is None else weight[test]
-    return np.r_[test, added], {"sample_weight": np.r_[weight, np.zeros(len(added))]}
 
 
 def _average(coefs: Matrix) -> np.ndarray:

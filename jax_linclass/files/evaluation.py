@@ -8,12 +8,13 @@ import numpy as np
 from jax_linclass.core import losses
 from jax_linclass.core.arrays import softmax
 from jax_linclass.core.model import Params
+from jax_linclass.files.features.target import used_weights
 from jax_linclass.files.model import Model
 from jax_linclass.files.prediction import decide, encoded_rows
 from jax_linclass.files.tables.format import Format, Notify, ignore
 from jax_linclass.files.tables.opening import Data
 from jax_linclass.files.tables.table import listed
-from jax_linclass.files.tables.values import is_missing
+from jax_linclass.files.tables.values import is_missing, is_sheet_error
 from jax_linclass.functions.checked import logits
 from jax_linclass.functions.scores import auc, held_out_losses
 from jax_linclass.inputs.batch import Batch
@@ -60,23 +61,25 @@ class Evaluation:
 def evaluate(
     model: Model, data: Data, form: Format | None = None, notify: Notify = ignore
 ) -> Evaluation:
-    """Score a model on a file or frame that has its target column."""
-    unlabelled, name = 0, model.target.name
+    """Score a model on a file or frame that has its target column, and perhaps its weights."""
+    unlabelled, n_read, name = 0, 0, model.target.name
 
     def labelled(rows: Iterable) -> Iterator[Batch]:
-        nonlocal unlabelled
-        for x, texts in rows:
+        nonlocal unlabelled, n_read
+        for x, texts, weight in rows:
             y = model.target.codes(texts)
-            if foreign := [text for text in texts.counts(y < 0) if not is_missing(text)]:
+            unknown = (text for text in texts.counts(y < 0) if text and not is_missing(text))
+            if foreign := [text for text in unknown if not is_sheet_error(text)]:
                 raise ValueError(
                     f"Column {name!r} has the label(s) {listed(foreign, 5)}, but the model's "
                     f"classes are {listed(model.classes)}. Correct or remove those rows."
                 )
-            unlabelled += (y < 0).sum()
-            yield Batch(x[y >= 0], y[y >= 0], np.ones((y >= 0).sum()))
+            weight = used_weights(weight, y >= 0, str(model.weight), n_read)
+            unlabelled, n_read = unlabelled + (y < 0).sum(), n_read + len(y)
+            yield Batch(x[weight > 0], y[weight > 0], weight[weight > 0])
 
     with encoded_rows(model, data, form, notify, target=True) as rows:
-        found = score(model.params, model.classes, model.threshold, labelled(rows))
+        found = score(model.params, model.classes, model.threshold, labelled(rows), model.counts)
     if found is None:
         raise ValueError(f"No row has a value in {name!r}.")
     if unlabelled:
@@ -85,9 +88,13 @@ def evaluate(
 
 
 def score(
-    params: Params, classes: list[str], threshold: float | None, batches: Iterable[Batch]
+    params: Params,
+    classes: list[str],
+    threshold: float | None,
+    batches: Iterable[Batch],
+    counts: bool,
 ) -> Evaluation | None:
-    """None if the batches hold no rows."""
+    """None if the batches hold no rows. `counts` is whether weights stand for repeated rows."""
     n_rows, loss, size, rng = 0, 0.0, MOST_KEPT // len(classes), np.random.default_rng(0)
     confusion, kept = np.zeros((len(classes), len(classes))), []
 
@@ -107,4 +114,5 @@ def score(
         return None
     y, _, p, weight = sample(kept)
     weight = restored(y, weight, confusion.sum(axis=1))
+    n_rows = round(confusion.sum()) if counts else n_rows
     return Evaluation(classes, n_rows, loss / confusion.sum(), confusion, y, p, weight)

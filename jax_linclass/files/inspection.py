@@ -15,7 +15,14 @@ from jax_linclass.functions import wald
 References = Mapping[str, str]  # a level for each of some columns
 
 
-class Coefficients(NamedTuple):
+class _Columns(NamedTuple):
+    terms: list[str]
+    classes: list[str]
+    values: np.ndarray
+    standard_errors: np.ndarray | None
+
+
+class Coefficients(_Columns):
     """What one unit of each term adds to the logit of each class.
 
     Attributes:
@@ -24,12 +31,10 @@ class Coefficients(NamedTuple):
         values: (terms, k). With no reference class, each row sums to zero unless there is L1.
         standard_errors: (terms, k), or None where they have no meaning. NaN for a term that the
             terms before it determine, whose value is then 0.
+        model: that they are of.
     """
 
-    terms: list[str]
-    classes: list[str]
-    values: np.ndarray
-    standard_errors: np.ndarray | None
+    model: Model
 
     @property
     def odds_ratio(self) -> np.ndarray:
@@ -38,11 +43,11 @@ class Coefficients(NamedTuple):
     @property
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
         """Of the values, at 95%. NaN with no standard errors."""
-        return wald.interval(self.values, self._errors, 0.95)
+        return wald.interval(self.values, self._errors, 0.95, wald.freedom(self.model.n_groups))
 
     @property
     def p_value(self) -> np.ndarray:
-        return wald.p_value(self.values, self._errors)
+        return wald.p_value(self.values, self._errors, wald.freedom(self.model.n_groups))
 
     @property
     def _errors(self) -> np.ndarray:
@@ -70,7 +75,9 @@ def inspect(
         errors[0] *= np.nan if standardised else 1
     else:
         errors = None
-    return Coefficients(terms, classes, values, errors)
+    found = Coefficients(terms, classes, values, errors)
+    found.model = model
+    return found
 
 
 def reference_places(model: Model, reference: References | None) -> dict[str, int]:

@@ -7,9 +7,13 @@ import jax
 import numpy as np
 
 from jax_linclass.core.model import Params, init_params
+from jax_linclass.files.features.encoding import Feature
+from jax_linclass.files.separation import explained
 from jax_linclass.files.settings import Settings
+from jax_linclass.files.splitting import Labels
 from jax_linclass.files.spool import Spool
 from jax_linclass.research.cross_validation import CrossValidation, cross_validate
+from jax_linclass.research.folds import Fold
 from jax_linclass.research.grids import HUGE_PENALTY
 from jax_linclass.solver.fit import fit
 from jax_linclass.solver.result import Fit, SeparationError
@@ -27,18 +31,23 @@ class Fitted(NamedTuple):
 
 
 def choose_penalties(
-    rows: Spool, n_classes: int, settings: Settings, show: Show
+    rows: Spool, labels: Labels, n_classes: int, settings: Settings, show: Show
 ) -> tuple[Callable[[float], tuple[float, float]], CrossValidation | None]:
     """A function from the rows' total weight to l2 and l1, and any cross-validation behind it."""
     l2, l1 = settings.l2, settings.l1
     if settings.cv is None:
         return lambda weight: (1 / weight if l2 is None and not l1 else l2 or 0.0, l1 or 0.0), None
-    x, y, weight, _ = rows.sample()
+    (x, y, weight, _), places = rows.sample()
+    labels = labels.of(places, labels.weight)
+    if labels.groups is not None and len(np.unique(labels.groups)) < 2:
+        raise ValueError("There are too few groups for --cv, which needs two to train on.")
+    factor = weight / labels.weight  # from class weights, or from sampling
+    folds = [Fold(train * factor, test * factor) for train, test in labels.folds(settings.seed)]
     scores = cross_validate(
         jax.random.key(settings.seed),
         x,
         y,
-        folds=min(5, len(y)),
+        folds=folds,
         sample_weight=weight,
         n_classes=n_classes,
         progress=lambda done, total: show(f"cross-validating, fit {done} of {total}"),
@@ -50,7 +59,7 @@ def choose_penalties(
 
 def fit_rows(
     rows: Spool,
-    terms: list[str],
+    features: list[Feature],
     l2: float,
     l1: float,
     n_classes: int,
@@ -64,7 +73,7 @@ def fit_rows(
     if settings.descent is not None:
         from jax_linclass.files.descent import descend  # which loads optax
 
-        start = init_params(len(terms), n_classes)
+        start = init_params(sum(feature.width for feature in features), n_classes)
         params, history = descend(rows, start, l2, settings.descent, settings.seed, show, stage)
         return Fitted(params, None, history)
 
@@ -78,6 +87,6 @@ def fit_rows(
         progress = report if rows.n_bytes * n_classes > LONG_FIT else None
         result = fit(x, y, ridge, l1, weight, None, n_classes, init=init, progress=progress)
     except SeparationError as error:
-        raise SeparationError([terms[column] for column in error.columns]) from None
+        raise explained(error, rows, features) from None
     w, b = result.params
     return Fitted(Params((w.T * free).T, b), result, None)

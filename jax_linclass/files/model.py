@@ -12,12 +12,12 @@ from safetensors.numpy import save
 
 from jax_linclass.core.losses import n_logits
 from jax_linclass.core.model import Params
-from jax_linclass.files.features.encoding import Category, Feature, Indexed, Number
+from jax_linclass.files.features.encoding import MISSING_LEVEL, Category, Feature, Indexed, Number
 from jax_linclass.files.features.reading import STYLES, Reading
 from jax_linclass.files.tables.cells import Texts
 from jax_linclass.output.atomic import replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VERSION_KEY = "jax_linclass_format_version"
 ARRAYS = ("covariance", "moments")
 
@@ -36,6 +36,8 @@ class Model:
         threshold: of two classes, the probability from which the second is predicted.
         covariance: (k, d + 1, k, d + 1), of `params`, with the bias last.
         moments: (2, d), each encoded feature's mean and mean square in training.
+        weight: the column of row weights, if there was one, and `counts`: whether they count rows.
+        n_groups: that the standard errors are clustered by, if they are.
     """
 
     params: Params
@@ -52,6 +54,9 @@ class Model:
     threshold: float | None = None
     covariance: np.ndarray | None = field(default=None, repr=False)
     moments: np.ndarray | None = field(default=None, repr=False)
+    weight: str | None = None
+    counts: bool = False
+    n_groups: int | None = None
 
     def __post_init__(self) -> None:
         check_threshold(self.threshold, len(self.classes))
@@ -63,6 +68,15 @@ class Model:
     @property
     def terms(self) -> list[str]:
         return [term for feature in self.features for term in feature.terms]
+
+    @property
+    def pooled(self) -> dict[str, list[str]]:
+        """The rare levels that each level of several stands for."""
+        categories = (f for f in self.features if isinstance(f, Category) and f.pooled)
+        return {
+            f"{f.name}={f.labels[f.pool]}": [MISSING_LEVEL if t is None else t for t in f.pooled]
+            for f in categories
+        }
 
 
 def check_threshold(threshold: float | None, n_classes: int = 2) -> None:
@@ -171,8 +185,8 @@ def _is_sound(model: Model) -> bool:
     """Version 1 has no checksum, and any file can be written by another program."""
     (w, b), k = model.params, n_logits(len(model.classes))
     d = sum(feature.width for feature in model.features)
-    numbers: list = [w, b, model.l2, model.l1]
-    texts = [model.method, *model.columns, *model.target.levels]
+    numbers: list = [w, b, model.l2, model.l1, model.n_groups or 0]
+    texts = [model.weight or "", model.method, *model.columns, *model.target.levels]
     for feature in (model.target, *model.features):
         texts.append(feature.name)
         numbers += [*feature.units(), 1 / feature.units()[1]]

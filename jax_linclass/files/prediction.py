@@ -11,12 +11,13 @@ import numpy as np
 
 from jax_linclass.files.features import encoding
 from jax_linclass.files.features.columns import Column, Strays, batches, match_columns, report
+from jax_linclass.files.features.target import read_weights
 from jax_linclass.files.model import Model
 from jax_linclass.files.tables.cells import Texts
 from jax_linclass.files.tables.format import Format, Notify, ignore
 from jax_linclass.files.tables.opening import Data, open_table
-from jax_linclass.files.tables.table import Table, listed
-from jax_linclass.files.tables.values import parse_number, tidy
+from jax_linclass.files.tables.table import ONE_OF, Table, listed
+from jax_linclass.files.tables.values import category_key, parse_number
 from jax_linclass.functions import checked
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.output.atomic import write_all
@@ -28,7 +29,7 @@ def predict(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The label (n,) and the probabilities (n, K) of every row of a file or frame, in order."""
     with encoded_rows(model, data, form, notify) as rows:
-        parts = [checked.predict_proba(model.params, x) for x, _ in rows]
+        parts = [checked.predict_proba(model.params, x) for x, *_ in rows]
     p = np.concatenate([np.empty((0, len(model.classes))), *parts])
     return np.array(model.classes)[decide(p, model.threshold)], p
 
@@ -37,11 +38,12 @@ def write_predictions(
     model: Model, data: Data, out: BinaryIO, form: Format | None = None, notify: Notify = ignore
 ) -> None:
     """Write CSV in UTF-8, `prediction` and then `p_<class>`, holding only a batch in memory."""
-    labels, line = [*map(_csv_cell, model.classes)], "%s" + ",%.9g" * len(model.classes) + "\n"
-    header = ["prediction", *(_csv_cell(f"p_{label}") for label in model.classes)]
+    classes = [*map(printable, model.classes)] if out.isatty() else model.classes
+    labels, line = [*map(_csv_cell, classes)], "%s" + ",%.9g" * len(classes) + "\n"
+    header = ["prediction", *(_csv_cell(f"p_{label}") for label in classes)]
     with encoded_rows(model, data, form, notify) as rows:
         write_all(out, (",".join(header) + "\n").encode())
-        for x, _ in rows:
+        for x, *_ in rows:
             p = checked.predict_proba(model.params, x)
             chosen = decide(p, model.threshold).tolist()
             write_all(
@@ -59,16 +61,17 @@ def decide(probabilities: Matrix, threshold: float | None) -> np.ndarray:
 @contextmanager
 def encoded_rows(
     model: Model, data: Data, form: Format | None, notify: Notify, target: bool = False
-) -> Iterator[Iterator[tuple[Matrix, Texts]]]:
-    """Batches of x, each with the target's cells if `target` is set."""
+) -> Iterator[Iterator[tuple[Matrix, Texts, np.ndarray]]]:
+    """Batches of x, each with the target's cells and the rows' weights if `target` is set."""
     features, form = [*model.features, *[model.target] * target], form or Format()
     wanted = [model.target.name, *(feature.name for feature in model.features)]
     if not model.named and form.header is None:
         form = replace(form, header=False)
+    wanted = [shared[1] if (shared := ONE_OF.fullmatch(name)) else name for name in wanted]
     known = {
-        tidy(text)
-        for f in features
-        for text in (f.reading.strays if f.reading else getattr(f, "levels", ()))
+        category_key(text)
+        for f in (*model.features, model.target)
+        for text in (f.reading.strays if f.reading else _levels(f))
         if text
     }
     with open_table(data, wanted, form, notify, known) as table:
@@ -83,14 +86,15 @@ def encoded_rows(
         for (place, _), feature in zip(columns, features):
             if isinstance(feature, encoding.Indexed) != (table.storage[place] == "matrix"):
                 raise ValueError(f"Of {table.source} and the training file, only one is LIBSVM.")
-        columns = match_columns(table, columns, form)
+        columns = match_columns(table, columns, form, notify)
+        weights = _weights(table, model.weight if target else None, form, notify)
 
-        def rows() -> Iterator[tuple[Matrix, Texts]]:
+        def rows() -> Iterator[tuple[Matrix, Texts, np.ndarray]]:
             unseen: Strays = defaultdict(Counter)
             strays: Strays = defaultdict(Counter)
             width = max(encoding.dense_width(model.features), 4 * len(model.classes))
-            for _, values in batches(table, columns, width, strays):
-                yield encoding.encode(model.features, values, unseen), values[-1]
+            for here, values in batches(table, columns, width, strays):
+                yield encoding.encode(model.features, values, unseen), values[-1], weights[here]
             for name, counts in unseen.items():
                 notify(
                     f"{name}: {counts.total():,} unseen value(s), not met in training, have no "
@@ -99,6 +103,21 @@ def encoded_rows(
             report(strays, notify)
 
         yield rows()
+
+
+def _levels(feature: encoding.Feature) -> list[str | None]:
+    return [*feature.levels, *feature.pooled] if isinstance(feature, encoding.Category) else []
+
+
+def _weights(table: Table, name: str | None, form: Format, notify: Notify) -> np.ndarray:
+    if name is not None and (place := table.find(name)) is not None:
+        notify(f"Rows are weighted by {name!r}, as in training.")
+        return read_weights(table, place, form)
+    if name is not None:
+        notify(
+            f"There is no column {name!r}, which weighted the training rows, so all count alike."
+        )
+    return np.broadcast_to(1.0, table.n_rows)
 
 
 def _with_model_names(table: Table, model: Model, target: bool) -> Table:
@@ -125,7 +144,6 @@ def _with_model_names(table: Table, model: Model, target: bool) -> Table:
 
 def _csv_cell(text: str) -> str:
     """Text that no spreadsheet runs as a formula. A number or a lone sign is no formula."""
-    text = printable(text)
-    if text[:1] in "=+-@" and len(text) > 1 and math.isnan(parse_number(text, "point")):
+    if text[:1] in "=+-@\t\r" and len(text) > 1 and math.isnan(parse_number(text, "point")):
         text = "'" + text
-    return '"' + text.replace('"', '""') + '"' if set(text) & set(',;"') else text
+    return '"' + text.replace('"', '""') + '"' if set(text) & set(',;"\n\r') else text

@@ -63,6 +63,10 @@ class Settings:
         pool: the fewest rows that a category needs to have a weight of its own.
         class_weight: "balanced" gives every class the same total weight.
         threshold: of two classes, the probability from which the second is predicted.
+        positive: of two classes, the one to make the second, to which odds and `threshold` refer.
+        group: a column that names each row's subject. A subject's rows are held out together, and
+            standard errors allow for their dependence.
+        sampling_weights: whether whole weights are sampling weights, and not counts of rows.
     """
 
     use: Sequence[str] = ()
@@ -80,6 +84,9 @@ class Settings:
     pool: int = 0
     class_weight: Literal["balanced"] | None = None
     threshold: float | None = None
+    positive: str | None = None
+    group: str | None = None
+    sampling_weights: bool = False
 
     def __post_init__(self) -> None:
         check_threshold(self.threshold)

@@ -52,15 +52,15 @@ class Spool(OwnSource):
         self._held = [join(self._held)]
         return self._held[0]
 
-    def sample(self) -> Batch:
-        """All rows or, if they do not fit in memory, a random sample that covers every class."""
+    def sample(self) -> tuple[Batch, np.ndarray]:
+        """All rows or, if they do not fit in memory, a random sample that covers every class; and
+        their places."""
         if self._file is None:
-            return self.whole()
+            return self.whole(), np.arange(self.n_rows)
         y, weight = map(np.concatenate, zip(*((b.y, b.sample_weight) for b in self)))
         rows, parts, start = covering_sample(y, len(y) * MEMORY_BYTES // self.n_bytes), [], 0
         for batch in self:
             parts.append(take(batch, rows[(start <= rows) & (rows < start + len(batch.y))] - start))
             start += len(batch.y)
-        return join(parts)._replace(
-            sample_weight=restored(y[rows], weight[rows], np.bincount(y, weight))
-        )
+        weight = restored(y[rows], weight[rows], np.bincount(y, weight))
+        return join(parts)._replace(sample_weight=weight), rows

@@ -1,6 +1,6 @@
 """`train`: from a file to a model fitted on all its rows, with figures from held-out rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -8,21 +8,31 @@ import numpy as np
 from jax_linclass.core.model import Params
 from jax_linclass.files.evaluation import Evaluation, score
 from jax_linclass.files.features.selection import Selection, select
-from jax_linclass.files.features.target import read_target, read_weights
+from jax_linclass.files.features.tallies import REPEATED_IDENTIFIER
+from jax_linclass.files.features.target import (
+    are_counts,
+    read_groups,
+    read_target,
+    read_weights,
+    used_weights,
+)
 from jax_linclass.files.methods import Show, choose_penalties, fit_rows
 from jax_linclass.files.model import Model, check_threshold
 from jax_linclass.files.settings import Settings
+from jax_linclass.files.splitting import Labels, hold_out
 from jax_linclass.files.spool import Spool
 from jax_linclass.files.tables.format import Notify, ignore
 from jax_linclass.files.tables.opening import Data, open_table
 from jax_linclass.files.tables.table import Table, listed
+from jax_linclass.files.tables.values import is_id_name
 from jax_linclass.files.uncertainty import aliased_terms, moments, uncertainty
 from jax_linclass.inputs.batch import Batch, Matrix
 from jax_linclass.research.cross_validation import CrossValidation
+from jax_linclass.research.folds import Fold
 from jax_linclass.solver.result import SeparationError
 from jax_linclass.training.history import History
 
-HELD_OUT_SHARE = 0.2
+WEIGHT_ROLES = ("weights", "counts of rows")
 
 
 @dataclass
@@ -35,6 +45,7 @@ class Trained:
         held_out: the figures of a model that never saw a fifth of the rows, if there were enough.
         baseline: the accuracy and log loss there of knowing only the other rows' class shares.
         sample: encoded rows for plots: all of them, or as many as fit in memory.
+        n_table_rows: that were used. With counts, `model.n_rows` is their sum.
     """
 
     model: Model
@@ -46,6 +57,7 @@ class Trained:
     cross_validation: CrossValidation | None
     history: History | None
     sample: Batch
+    n_table_rows: int
 
 
 def train(
@@ -66,41 +78,43 @@ def train(
             raise ValueError(f"{table.source} has no rows of data.")
         place = _target_place(table, target)
         forced = place in table.pick_all(settings.categories)
-        classes, y = read_target(table, place, settings.keep_case, forced, notify)
-        roles, weight, names = {place: "target"}, np.broadcast_to(1.0, y.shape), classes.labels
-        check_threshold(settings.threshold, len(names))
-        if settings.weight is not None:
-            roles.setdefault(table.pick(settings.weight), "weights")
-            weight = read_weights(table, table.pick(settings.weight), settings.format, y >= 0)
-        used = (y >= 0) & (weight > 0)
-        held = _held_out(y, used, settings.seed)
+        classes, y = read_target(
+            table, place, settings.keep_case, forced, settings.positive, notify
+        )
+        check_threshold(settings.threshold, len(names := classes.labels))
+        labels, roles = _labels(table, y, settings)
+        weight, split = labels.weight, hold_out(labels, settings.seed)
 
-        trial, final = select(table, roles, y, [used & ~held, used], settings.choices, notify)
+        row_sets = [labels.repeats(split.train), labels.repeats(weight)]
+        trial, final = select(
+            table, roles | {place: "target"}, y, row_sets, settings.choices, notify
+        )
         if not final.features:
             reasons = listed(f"{name}: {action}" for name, action in final.actions.items())
             raise ValueError(f"{table.source} has no column to learn from: {reasons}. See --use.")
         if not trial.features:
-            trial, held = final, np.zeros_like(held)
+            trial, split = final, Fold(weight, 0 * weight)
+        if labels.groups is None:
+            _suggest_a_group(final, notify)
 
         held_out = baseline = init = None
-        spooled = partial(_spooled, y=y, weight=weight, balanced=bool(settings.class_weight))
+        spooled = partial(_spooled, y=y, balanced=bool(settings.class_weight))
         fit = partial(fit_rows, n_classes=len(names), settings=settings, show=show)
-        with spooled(trial, used & ~held) as rows:
-            penalties, scores = choose_penalties(rows, len(names), settings, show)
+        with spooled(trial, split.train) as rows:
+            seen = labels.of(split.train > 0, split.train)
+            penalties, scores = choose_penalties(rows, seen, len(names), settings, show)
             try:
-                if held.any():
-                    params = fit(
-                        rows, trial.terms, *penalties(rows.weight), stage="held-out"
-                    ).params
-                    held_out = score(
-                        params, names, settings.threshold, trial.encoded(y, weight, held)
+                if split.test.any():
+                    params, *_ = fit(
+                        rows, trial.features, *penalties(rows.weight), stage="held-out"
                     )
-                    baseline = _baseline(y, weight, used & ~held, held)
-                    init = _carried_over(params, trial, final)
+                    held = trial.encoded(y, split.test)
+                    held_out = score(params, names, settings.threshold, held, labels.counts)
+                    baseline, init = _baseline(y, split), _carried_over(params, trial, final)
             except SeparationError:  # the final fit raises it too, if all rows are separated
                 notify("No held-out figures: without those rows, the classes are separated.")
 
-        with spooled(final, used) as rows:
+        with spooled(final, weight) as rows:
             (l2, l1), terms = penalties(rows.weight), final.terms
             textbook = settings.choices.unpenalised and settings.descent is None
             aliased = aliased_terms(rows, len(terms)) if textbook else np.zeros(len(terms), bool)
@@ -109,24 +123,46 @@ def train(
                 notify(f"Held at zero, since earlier terms determine them: {shown}.")
                 init = None
             params, optimum, history = fit(
-                rows, terms, l2, l1, stage="final", init=init, held_at_zero=aliased
+                rows, final.features, l2, l1, stage="final", init=init, held_at_zero=aliased
             )
-            reweighted = bool(settings.class_weight)
-            errors, covariance = uncertainty(optimum, rows, final.features, aliased, reweighted)
-            sample, sizes = rows.sample(), moments(rows)
+            sampling = bool(settings.class_weight) or settings.sampling_weights
+            groups = labels.of(weight > 0, weight).groups
+            errors, covariance = uncertainty(
+                optimum, rows, final.features, aliased, sampling, groups
+            )
+            (sample, _), sizes = rows.sample(), moments(rows)
 
-    about = table.names, table.named, rows.n_rows, l2, l1, "optimum" if optimum else "sgd"
-    reports = errors, settings.class_weight, settings.threshold, covariance, sizes
+    columns = final.table.names
+    model = Model(
+        params,
+        replace(classes, name=columns[place]),
+        final.features,
+        columns,
+        table.named,
+        n_rows=round(labels.repeats(weight).sum()),
+        l2=l2,
+        l1=l1,
+        method="optimum" if optimum else "sgd",
+        errors=errors,
+        class_weight=settings.class_weight,
+        threshold=settings.threshold,
+        covariance=covariance,
+        moments=sizes,
+        weight=next((columns[i] for i, role in roles.items() if role in WEIGHT_ROLES), None),
+        counts=labels.counts,
+        n_groups=None if groups is None else len(np.unique(groups)),
+    )
     return Trained(
-        Model(params, classes, final.features, *about, *reports),
+        model,
         columns=final.actions,
-        class_rows=np.bincount(y[used], minlength=len(names)),
+        class_rows=np.bincount(y.clip(0), labels.repeats(weight), len(names)).astype(int),
         n_without_target=int((y < 0).sum()),
         held_out=held_out,
         baseline=baseline,
         cross_validation=scores,
         history=history,
         sample=sample,
+        n_table_rows=rows.n_rows,
     )
 
 
@@ -138,25 +174,39 @@ def _target_place(table: Table, target: str | None) -> int:
     return table.pick(target)
 
 
-def _held_out(y: np.ndarray, used: np.ndarray, seed: int) -> np.ndarray:
-    """A fifth of each class, at random. Rows that are not used have no say in the draw."""
-    rows = np.flatnonzero(used)
-    rows = rows[np.random.default_rng(seed).permutation(len(rows))]
-    rows = rows[np.argsort(y[rows], kind="stable")]
-    counts, held = np.bincount(y[rows]), np.zeros(len(y), bool)
-    for start, count in zip(np.cumsum(counts) - counts, counts):
-        held[rows[start : start + round(HELD_OUT_SHARE * count)]] = True
-    return held
+def _labels(table: Table, y: np.ndarray, settings: Settings) -> tuple[Labels, dict[int, str]]:
+    """And the roles of the columns that they come from."""
+    weight, counts, groups, roles = (y >= 0) * 1.0, False, None, {}
+    if settings.weight is not None:
+        place = table.pick(settings.weight)
+        weight = used_weights(
+            read_weights(table, place, settings.format), y >= 0, table.names[place]
+        )
+        counts = not settings.sampling_weights and are_counts(weight)
+        roles[place] = WEIGHT_ROLES[counts]
+    if settings.group is not None:
+        place = table.pick(settings.group)
+        groups, roles[place] = read_groups(table, place, settings.keep_case, weight > 0), "groups"
+    return Labels(y, weight, counts, groups), roles
 
 
-def _spooled(
-    selection: Selection, kept: np.ndarray, y: np.ndarray, weight: np.ndarray, balanced: bool
-) -> Spool:
+def _suggest_a_group(selection: Selection, notify: Notify) -> None:
+    """Even with the identifier left out, a subject's other columns can give its class away."""
+    kept = {feature.name for feature in selection.features}
+    for name, action in selection.actions.items():
+        if is_id_name(name) and (name in kept or action.endswith(REPEATED_IDENTIFIER)):
+            notify(
+                f"{name}: if the rows that share a value are one subject's, name this column in "
+                "--group. Otherwise the held-out figures and the errors may be too good."
+            )
+
+
+def _spooled(selection: Selection, weight: np.ndarray, y: np.ndarray, balanced: bool) -> Spool:
     if balanced:  # the total weight stays, and so does the default penalty
-        totals = np.bincount(y[kept], weight[kept], y.max() + 1)
+        totals = np.bincount(y.clip(0), weight)
         weight = weight * (totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, 1))[y]
     spool = Spool()
-    for batch in selection.encoded(y, weight, kept):
+    for batch in selection.encoded(y, weight):
         spool.add(batch)
     return spool
 
@@ -168,9 +218,6 @@ def _carried_over(params: Params, trial: Selection, final: Selection) -> Params:
     return params._replace(w=with_zeros[[places.get(term, -1) for term in final.terms]])
 
 
-def _baseline(
-    y: np.ndarray, weight: np.ndarray, seen: np.ndarray, held: np.ndarray
-) -> tuple[float, float]:
-    shares = np.bincount(y[seen], weight[seen]) / weight[seen].sum()
-    accuracy = np.average(y[held] == shares.argmax(), weights=weight[held])
-    return float(accuracy), float(np.average(-np.log(shares[y[held]]), weights=weight[held]))
+def _baseline(y: np.ndarray, split: Fold) -> tuple[float, float]:
+    shares, held = (np.bincount(y.clip(0), weight) / weight.sum() for weight in split)
+    return float(held[shares.argmax()]), float(held @ -np.log(shares.clip(np.finfo(float).eps)))

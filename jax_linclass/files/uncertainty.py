@@ -7,7 +7,9 @@ from jax_linclass.core.model import Params
 from jax_linclass.files.features.encoding import Feature
 from jax_linclass.files.inspection import errors_of
 from jax_linclass.files.spool import Spool
+from jax_linclass.files.tables.table import listed
 from jax_linclass.inference.information import UnidentifiedError, information
+from jax_linclass.inference.spread import FEWEST_GROUPS, LoneGroupError
 from jax_linclass.inference.standard_errors import covariance_from
 from jax_linclass.rows.weights import read_weights
 from jax_linclass.solver.result import Fit
@@ -39,7 +41,12 @@ def aliased_terms(rows: Spool, width: int) -> np.ndarray:
 
 
 def uncertainty(
-    result: Fit | None, rows: Spool, features: list[Feature], aliased: np.ndarray, reweighted: bool
+    result: Fit | None,
+    rows: Spool,
+    features: list[Feature],
+    aliased: np.ndarray,
+    sampling: bool,
+    groups: np.ndarray | None,
 ) -> tuple[Params | str, np.ndarray | None]:
     """Standard errors in the user's units and the covariance, or why there are none."""
     if result is None:
@@ -48,14 +55,21 @@ def uncertainty(
         return "they have no meaning under an L1 penalty", None
     if result.params.w.size > MOST_PARAMETERS:
         return f"the model has more than {MOST_PARAMETERS:,} weights", None
+    if groups is not None and len(np.unique(groups)) < FEWEST_GROUPS:
+        return "there are too few groups", None
+    if groups is not None and rows.whole().y is None:
+        return "errors by group need rows that fit in memory", None
     try:
         info = information(result, rows.whole(), None)
     except UnidentifiedError:
         return "some columns are nearly collinear, so their weights are not identified", None
-    reading = read_weights(info.data, "sampling" if reweighted else None)
+    reading = read_weights(info.data, "sampling" if sampling else None)
+    try:
+        covariance = covariance_from(info, "classical", reading, groups=groups)
+    except LoneGroupError as error:
+        terms = [term for feature in features for term in feature.terms]
+        return f"one group alone decides {listed((terms[j] for j in error.columns), 3)}", None
     kept = np.append(~aliased, True)
-    covariance = (
-        np.nan_to_num(covariance_from(info, "classical", reading)) * kept[:, None, None] * kept
-    )
+    covariance = np.nan_to_num(covariance) * kept[:, None, None] * kept
     errors = errors_of(np.einsum("aiaj->ija", covariance), features, {}, standardised=False)
     return Params(errors[1:], errors[0]), covariance  # type: ignore[arg-type]

@@ -45,7 +45,7 @@ def _on_rows(formula: Callable[..., Array]) -> Callable[..., Array]:
     compiled = jax.jit(partial(guarded.on_rows, formula))
 
     def checked(params: Params, x: Features, offset: Numbers | None = None) -> Array:
-        params = checks.as_params(params, many=True)
+        x, params = checks.matched(params, x), checks.as_params(params, many=True)
         names, matrix = column_names(x), checks.as_matrix(x)
         if matrix.ndim not in (1, 2):
             raise ValueError(f"x must have shape (rows, features), not {matrix.shape}.")
@@ -175,7 +175,7 @@ def _at_once(formula: Callable, params: Params, batch: Batch, names: list[str] |
 
 
 def _run_on_batch(fn: Callable[..., T], params: Params, x: Matrix, y: Matrix, options: dict) -> T:
-    params = checks.as_params(params)
+    x, params = checks.matched(params, x, training=True), checks.as_params(params)
     names, x, weight = column_names(x), checks.as_matrix(x), options.get("sample_weight")
     if x.ndim == 1 and len(x) == len(params[0]):
         x, y = x[None], checks.as_numbers("y", y)[None]

@@ -25,10 +25,12 @@ def predict_interval(
     offset: Numbers | None = None,
     *,
     level: float = 0.95,
+    n_groups: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ends, each (n, K), of an interval on each probability that `predict_proba` gives.
 
     It is the delta method on each class's log odds against the rest, so it stays within 0 and 1.
+    With a clustered covariance, pass `n_groups` for Student's t in place of the normal.
 
     >>> x, y = [[0.0], [0.0], [0.0], [1.0], [1.0], [1.0]], [0, 0, 1, 0, 1, 1]
     >>> result = lc.fit(x, y)
@@ -36,7 +38,7 @@ def predict_interval(
     >>> print(low[0, 1].round(3), high[0, 1].round(3))
     0.154 0.957
     """
-    x = checks.as_matrix(x)
+    x = checks.as_matrix(checks.matched(params, x))
     d, k = checks.as_params(params, x.shape[-1]).w.shape
     if getattr(covariance, "shape", None) != (k, d + 1) * 2:
         raise ValueError(f"covariance needs shape {(k, d + 1) * 2}, as lc.covariance gives it.")
@@ -48,11 +50,14 @@ def predict_interval(
     size, ends = max(PIECE_ENTRIES // (k * k * (d + 1)), 1), np.empty((2, len(z), max(k, 2)))
     for rows in (slice(start, start + size) for start in range(0, len(z), size)):
         dense = x[rows].toarray() if sparse.issparse(x) else np.asarray(x[rows], float)
-        ends[:, rows] = _of_rows(np.c_[dense, np.ones(len(dense))], z[rows], matrix, level)
+        design = np.c_[dense, np.ones(len(dense))]
+        ends[:, rows] = _of_rows(design, z[rows], matrix, level, wald.freedom(n_groups))
     return tuple(ends[:, 0] if one_row else ends)
 
 
-def _of_rows(design: np.ndarray, z: Matrix, covariance: np.ndarray, level: float) -> Matrix:
+def _of_rows(
+    design: np.ndarray, z: Matrix, covariance: np.ndarray, level: float, freedom: float
+) -> Matrix:
     k, order = covariance.shape[:2]
     halfway = (design @ covariance.reshape(-1, order).T).reshape(-1, k, order, k)
     of_logits, z = np.einsum("naib,ni->nab", halfway, design), class_logits(z.T)
@@ -67,5 +72,5 @@ def _of_rows(design: np.ndarray, z: Matrix, covariance: np.ndarray, level: float
             "The variance of a prediction is lost in rounding, or covariance is invalid. If a "
             "column of x has a large offset, as Unix times do, subtract it and fit again."
         )
-    ends = wald.interval(log_odds, np.sqrt(variance), level)
+    ends = wald.interval(log_odds, np.sqrt(variance), level, freedom)
     return [expit(end.T) for end in ends]

@@ -42,6 +42,7 @@ def standard_errors(
             proportion. "sampling" weights always get the sandwich, whatever their scale. Unless
             this is given, whole numbers are counts and any others are sampling weights.
         groups: (n,), for errors that are robust to any dependence among the rows of a group.
+            There must be three groups or more, and no column may single one out.
 
     Raises:
         ValueError: under an L1 penalty, for unidentified weights, or for other data than the fit's.

@@ -7,6 +7,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jax_linclass.functions import wald
+from jax_linclass.inference.spread import count_groups
 from jax_linclass.inference.standard_errors import class_index, covariance_from, errors_from, inform
 from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
 from jax_linclass.inputs.frames import Frame
@@ -26,7 +27,8 @@ class Summary:
 
     Coefficients are log odds of each class in `classes` against `reference`. With an L2 penalty,
     `degrees_of_freedom` and so `aic` count the effective number of parameters. `weights` is how
-    the row weights were read: "counts", "sampling", or None if there were none.
+    the row weights were read: "counts", "sampling", or None if there were none. With `n_groups`,
+    intervals and p-values are from Student's t with one degree of freedom fewer.
     """
 
     terms: list[str]
@@ -41,6 +43,7 @@ class Summary:
     log_likelihood: float
     degrees_of_freedom: float
     weights: str | None
+    n_groups: int | None = None
 
     @property
     def z(self) -> np.ndarray:
@@ -49,11 +52,13 @@ class Summary:
 
     @property
     def p_value(self) -> np.ndarray:
-        return wald.p_value(self.coefficient, self.standard_error)
+        return wald.p_value(self.coefficient, self.standard_error, wald.freedom(self.n_groups))
 
     @property
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
-        return wald.interval(self.coefficient, self.standard_error, self.level)
+        return wald.interval(
+            self.coefficient, self.standard_error, self.level, wald.freedom(self.n_groups)
+        )
 
     @property
     def odds_ratio(self) -> np.ndarray:
@@ -82,7 +87,15 @@ class Summary:
 
     def __repr__(self) -> str:
         ends = f"{50 * (1 - self.level):g}%", f"{50 * (1 + self.level):g}%"
-        titles = "coefficient", "std. error", "z", "p", *ends, "odds ratio", *ends
+        titles = (
+            "coefficient",
+            "std. error",
+            "t" if self.n_groups else "z",
+            "p",
+            *ends,
+            "odds ratio",
+            *ends,
+        )
         cells, terms = np.stack(self._fields(), axis=-1), [*map(printable, self.terms)]
         width = max(map(len, terms))
         lines = [
@@ -93,6 +106,10 @@ class Summary:
             lines.append("The weights were read as counts.")
         if self.weights == "sampling":  # whose scale, and so that of the likelihood, means nothing
             lines = [f"The weights were read as sampling weights, with {self.kind} errors."]
+        if self.n_groups:
+            lines.append(
+                f"{self.n_groups} groups, so t has {self.n_groups - 1} degrees of freedom."
+            )
         if self.penalised:
             lines.append("The penalty shrinks the coefficients, and the intervals with them.")
         for column, name in enumerate(self.classes):
@@ -167,4 +184,5 @@ def summary(
         log_likelihood=info.log_likelihood,
         degrees_of_freedom=info.degrees_of_freedom,
         weights=reading.weights if reading.weighted or weights else None,
+        n_groups=None if groups is None else count_groups(info, groups),
     )

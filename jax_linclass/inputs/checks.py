@@ -10,6 +10,7 @@ from jax_linclass.core.model import Params
 from jax_linclass.inputs import frames
 from jax_linclass.inputs.batch import Batch, Matrix
 from jax_linclass.inputs.hints import check_is_params
+from jax_linclass.inputs.names import check_one_order, in_fitted_order
 from jax_linclass.runtime.tracing import has_tracer
 
 MAX_CLASSES = 100_000
@@ -82,6 +83,7 @@ def float_dtype(x: Matrix) -> np.dtype:
 
 def as_batch(x: Matrix, y: Matrix, sample_weight: Matrix = None, offset: Matrix = None) -> Batch:
     """Arrays whose shapes agree."""
+    check_one_order((x, y, sample_weight, offset))
     x, y = as_matrix(x), as_numbers("y", y)
     if x.ndim != 2:
         raise ValueError(
@@ -267,6 +269,14 @@ def as_params(params: Params, n_features: int | None = None, many: bool = False)
         fix = " One feature is x[:, None]." * (w.shape[-2] == 1)
         raise ValueError(f"x has {n_features} features, but the model has {w.shape[-2]}.{fix}")
     return Params(w, b)
+
+
+def matched(params: Params, x: Matrix, training: bool = False) -> Matrix:
+    """x with its columns in the order of the weights, if it is a frame."""
+    if frames.column_names(x) is None:
+        return x
+    as_params(params, many=True)
+    return in_fitted_order(params, x, training)
 
 
 def as_penalty(name: str, penalty: Matrix, n_features: int) -> Matrix:

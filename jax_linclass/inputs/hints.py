@@ -10,6 +10,7 @@ from typing import ParamSpec, TypeVar
 import jax
 
 from jax_linclass.core.model import Params
+from jax_linclass.inputs.names import check_one_order
 from jax_linclass.runtime.explicit import on_any_mesh
 
 P = ParamSpec("P")
@@ -32,11 +33,13 @@ UNEXPECTED = re.compile(r"(\S+)\(\) got an unexpected keyword argument '(\w+)'")
 
 
 def with_hints(fn: Callable[P, T]) -> Callable[P, T]:
-    """A keyword that `fn` does not take is met with the one that was probably meant."""
+    """A keyword that `fn` does not take is met with the one that was probably meant, and pandas
+    arguments that are out of step with each other are refused."""
     own = [*inspect.signature(fn).parameters]
 
     @wraps(fn)
     def hinting(*args: P.args, **keywords: P.kwargs) -> T:
+        check_one_order((*args, *keywords.values()))
         try:
             return fn(*args, **keywords)
         except TypeError as error:

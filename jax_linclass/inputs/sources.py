@@ -10,6 +10,7 @@ from scipy import sparse
 
 from jax_linclass.inputs.batch import Batch, Chunks, Matrix, join, take
 from jax_linclass.inputs.checks import as_batch
+from jax_linclass.inputs.frames import column_names
 
 T = TypeVar("T")
 
@@ -117,12 +118,14 @@ def _mapped_chunks(whole: Batch) -> Iterator[Batch]:
 
 
 def _checked(source: Iterable) -> Iterator[Batch]:
-    first = None
+    first, first_names = None, None
     for number, parts in enumerate(source):
         if not isinstance(parts, tuple | list) or not 2 <= len(parts) <= 4:
             raise ValueError(f"Batch {number} is not a tuple (x, y[, sample_weight[, offset]]).")
         if np.shape(parts[0])[:1] == np.shape(parts[1])[:1] == (0,):
             continue
+        if (names := column_names(parts[0])) != (first_names := first_names or names) and names:
+            raise ValueError(f"Batch {number} has the columns {names}, but {first_names} before.")
         batch = as_batch(*parts)
         shapes = [None if part is None else part.shape[1:] for part in batch]
         first = first or shapes

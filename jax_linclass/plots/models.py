@@ -34,7 +34,7 @@ def boundary(
     With more than two features, the plane is the one in which the logits vary most. It shows every
     decision exactly for up to three classes. `of` says in the title which rows these are.
     """
-    x, y, *_ = checks.as_batch(x, y)
+    x, y, *_ = checks.as_batch(checks.matched(params, x, training=True), y)
     y = np.asarray(y).astype(int)
     rows = np.random.default_rng(0).permutation(covering_sample(y, MOST_POINTS))
     shown = f"{len(rows):,} of " * (len(rows) < len(y)) + f"{len(y):,} {of}"

@@ -18,11 +18,12 @@ from jax_linclass.research.folds import make_folds
 from jax_linclass.research.grids import make_grid, n_points, strongest_first
 from jax_linclass.research.path import walk
 from jax_linclass.rows.block import Block
+from jax_linclass.rows.weights import read_weights
 from jax_linclass.runtime import meshes
 from jax_linclass.solver.many import Progress
 from jax_linclass.solver.objective import Theta
 from jax_linclass.solver.optimum import optimum, proved
-from jax_linclass.solver.result import Fit
+from jax_linclass.solver.result import Fit, with_names
 from jax_linclass.solver.solve import Start
 from jax_linclass.solver.task import DEFAULT_MAX_ITER, Options, Task, open_task
 
@@ -64,6 +65,7 @@ def cross_validate(
     one_standard_error: bool = False,
     groups: Numbers | None = None,
     sample_weight: Numbers | None = None,
+    weights: str | None = None,
     offset: Numbers | None = None,
     n_classes: int | None = None,
     progress: Progress | None = None,
@@ -81,7 +83,9 @@ def cross_validate(
         scoring: what to choose by. The AUC of several classes is the mean of each against the rest.
         one_standard_error: whether to choose the strongest penalty whose mean score is within one
             standard error of the best.
-        groups: (n,). Rows of one group stay in one fold.
+        groups: (n,). A group stays in one fold, and folds are as stratified as that allows.
+        weights: how to read `sample_weight`, as for `standard_errors`. A number of folds splits
+            counts as it would the repeated rows. Any other row stays whole.
 
     >>> import jax
     >>> x = np.random.default_rng(0).normal(size=(200, 3))
@@ -100,11 +104,14 @@ def cross_validate(
     if scoring == "auc" and meshes.spans_processes(task.data.mesh):
         raise ValueError("AUC ranks all held-out rows, so it works only within one process.")
     grid, weight = make_grid(task, l2, l1), task.data.row_weights()
-    splits = make_folds(key, folds, np.asarray(next(task.data.chunks()).y), weight, groups)
+    labels, counts = (
+        np.asarray(next(task.data.chunks()).y),
+        read_weights(task.data, weights).has_repeats,
+    )
+    splits = make_folds(key, folds, labels, weight, bool(counts), groups)
     scores, optima = np.empty((3, len(splits), len(grid.l2))), {}
     with task.working():
-        for number, fold in enumerate(splits):
-            train, test = (np.bincount(rows, minlength=len(weight)) * weight for rows in fold)
+        for number, (train, test) in enumerate(splits):
             for done, (point, fit) in enumerate(walk(task, grid, train), 1):
                 scores[:2, number, point] = _score(task, fit.params, test)
                 if scoring == "auc":
@@ -115,8 +122,9 @@ def cross_validate(
     merits = scores[SCORES.index(scoring)] * (-1 if scoring == "log_loss" else 1)
     best = _chosen(merits, strongest_first(grid), one_standard_error)
     refit = optimum(task, grid.l2[best], grid.l1[best], Start(optima[best]))
+    fit = with_names(proved(task, refit), task.data.names)
     areas = scores[2] if scoring == "auc" else None
-    return CrossValidation(*grid, scores[0], scores[1], best, proved(task, refit), scoring, areas)
+    return CrossValidation(*grid, scores[0], scores[1], best, fit, scoring, areas)
 
 
 def _chosen(merits: Float[np.ndarray, "folds points"], order: np.ndarray, cautious: bool) -> int:

@@ -1,95 +1,159 @@
-"""Which rows each fold trains on and which it holds out."""
+"""How much of each row's weight a fold trains on, and how much it holds out."""
 
-import heapq
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray
+from scipy import sparse
 
 from jax_linclass.inputs.batch import Matrix
+from jax_linclass.inputs.groups import numbered
+
+PerRow = Float[np.ndarray, " n"]
+Classes = Int[np.ndarray, " n"]
+
+MOST_EXACT_COUNT = 10**9  # NumPy's limit for drawing without replacement
+MOST_UNSEEN = 0.5  # of the held-out weight, in classes that its fold never trains on
 
 
 class Fold(NamedTuple):
-    """Row indices."""
+    """Weights."""
 
-    train: np.ndarray
-    test: np.ndarray
+    train: PerRow
+    test: PerRow
 
 
 def make_folds(
-    key: PRNGKeyArray, folds: Matrix, y: np.ndarray, weight: np.ndarray, groups: Matrix
+    key: PRNGKeyArray, folds: Matrix, y: np.ndarray, weight: PerRow, counts: bool, groups: Matrix
 ) -> list[Fold]:
-    n = len(y)
+    """`counts` is whether the weights stand for repeated rows."""
+    classes = y.argmax(axis=1) if y.ndim == 2 else np.round(y.astype(float)).astype(int)
+    counts = counts and not (weight % 1).any()
     if isinstance(folds, int | np.integer):
-        if not 2 <= folds <= np.count_nonzero(weight):
+        if not 2 <= folds <= (weight.sum() if counts else np.count_nonzero(weight)):
             raise ValueError(f"folds is {folds}, but must be from 2 to the number of rows.")
         rng = np.random.default_rng(np.asarray(jax.random.key_data(key)).tolist())
-        folds = (
-            _stratified(rng, y, weight, int(folds))
-            if groups is None
-            else _grouped(rng, groups, n, int(folds))
-        )
+        member = None if groups is None else numbered(groups, len(y))
+        made = [*dealt(rng, classes, weight, counts, member, int(folds))]
     elif groups is not None:
         raise ValueError("Pass groups with a number of folds, or else folds of your own.")
     elif not isinstance(folds, Iterable):
         raise ValueError(f"folds must be a whole number, a fold per row or pairs, not {folds!r}.")
-    if not hasattr(folds, "shape"):
-        folds = list(folds)
-    if len(folds) and np.isscalar(
-        next(iter(np.asarray(folds) if hasattr(folds, "shape") else folds))
-    ):
-        folds = _from_numbers(np.asarray(folds), n)
-    made = [Fold(_indices(train, n), _indices(test, n)) for train, test in folds]
+    else:
+        made = [*_given(folds, weight)]
     if not made:
         raise ValueError("folds holds out no rows.")
     for number, (train, test) in enumerate(made):
-        if not (weight[train].any() and weight[test].any()):
+        if not (train.any() and test.any()):
             raise ValueError(f"Fold {number} has no weight to train on or none to test on.")
+    if (y % 1 == 0).all() and is_mostly_unseen(made, classes):
+        raise ValueError(
+            "Most held-out rows are of classes that their fold never trains on, so the scores "
+            "would mean nothing. Each class needs rows in several folds: merge rare classes, "
+            "shuffle the rows, or use groups that do not follow the classes."
+        )
     return made
 
 
-def _stratified(
-    rng: np.random.Generator, y: np.ndarray, weight: np.ndarray, count: int
-) -> np.ndarray:
-    """Rows are shuffled, sorted by class and dealt round."""
-    classes = y.argmax(axis=1) if y.ndim == 2 else np.round(y.astype(float))
-    numbers = np.empty(len(y), int)
-    numbers[np.lexsort([rng.random(len(y)), classes, weight == 0])] = np.arange(len(y)) % count
-    return numbers
+def is_mostly_unseen(folds: list[Fold], classes: Classes) -> bool:
+    unseen = sum(test @ (np.bincount(classes, train) == 0)[classes] for train, test in folds)
+    return unseen >= MOST_UNSEEN * sum(test.sum() for _, test in folds)
 
 
-def _grouped(rng: np.random.Generator, groups: Matrix, n: int, count: int) -> np.ndarray:
-    """Each group, from the largest down, joins the fold with the fewest rows."""
-    if np.shape(groups) != (n,):
-        raise ValueError(f"x has {n} rows, so groups needs shape ({n},), not {np.shape(groups)}.")
-    _, member, sizes = np.unique(np.asarray(groups), return_inverse=True, return_counts=True)
-    if len(sizes) < count:
-        raise ValueError(f"There are {len(sizes)} groups, too few for {count} folds.")
-    loads, numbers = [(0, fold) for fold in range(count)], np.empty(len(sizes), int)
-    for group in np.lexsort([rng.random(len(sizes)), -sizes]):
-        load, numbers[group] = loads[0]
-        heapq.heapreplace(loads, (load + sizes[group], numbers[group]))
-    return numbers[member]
+def dealt(
+    rng: np.random.Generator,
+    classes: Classes,
+    weight: PerRow,
+    counts: bool,
+    groups: Int[np.ndarray, " n"] | None,
+    n_folds: int,
+) -> Iterator[Fold]:
+    """Stratified folds. A group stays whole, and a count is split as repeated rows would be."""
+    if groups is not None:
+        numbers = _grouped(rng, classes, weight if counts else weight > 0, groups, n_folds)
+    elif not counts:
+        numbers = np.empty(len(weight), int)
+        order = np.lexsort([rng.random(len(weight)), classes, weight == 0])
+        numbers[order] = np.arange(len(weight)) % n_folds
+    else:
+        yield from _split_counts(rng, classes, weight, n_folds)
+        return
+    for number in range(n_folds):
+        yield Fold(weight * (numbers != number), weight * (numbers == number))
 
 
-def _from_numbers(numbers: np.ndarray, n: int) -> Iterator[Fold]:
-    if numbers.shape != (n,):
-        raise ValueError(f"x has {n} rows, so folds needs shape ({n},), not {numbers.shape}.")
-    if numbers.dtype == bool:
-        numbers = np.where(numbers, 0, -1)
-    for number in np.unique(numbers):
-        if number != -1:
-            yield Fold(np.flatnonzero(numbers != number), np.flatnonzero(numbers == number))
+def _split_counts(
+    rng: np.random.Generator, classes: Classes, counts: PerRow, n_folds: int
+) -> Iterator[Fold]:
+    """Each fold takes what dealing round would give it of each class, at random from the rest."""
+    ends, left = np.r_[0, np.bincount(classes, counts).cumsum()], counts
+    for number in range(n_folds):
+        test = draw_counts(rng, classes, left, np.diff(np.ceil((ends - number) / n_folds)))
+        left = np.maximum(left - test, 0).round()
+        yield Fold(np.maximum(counts - test, 0), test)
 
 
-def _indices(rows: Matrix, n: int) -> np.ndarray:
+def draw_counts(
+    rng: np.random.Generator, classes: Classes, counts: PerRow, sizes: Matrix
+) -> PerRow:
+    """How many of each row's repeats are among `sizes` of each class, drawn without replacement."""
+    members = np.split(np.argsort(classes, kind="stable"), np.bincount(classes).cumsum()[:-1])
+    drawn = np.zeros(len(counts))
+    for rows, size in zip(members, sizes):
+        if (total := counts[rows].sum()) >= MOST_EXACT_COUNT:  # where chance hardly matters
+            drawn[rows] = counts[rows] * (size / total)
+        elif size and total:
+            drawn[rows] = rng.multivariate_hypergeometric(
+                counts[rows].astype(int), int(min(size, total))
+            )
+    return drawn
+
+
+def _grouped(
+    rng: np.random.Generator, classes: Classes, sizes: Matrix, groups: Matrix, n_folds: int
+) -> Int[np.ndarray, " n"]:
+    """Each group joins the fold that has least of its classes, or else the fewest rows. Those that
+    hold the largest shares of a class choose first."""
+    table = sparse.csr_array((sizes * 1.0, (groups, classes)))
+    table.eliminate_zeros()
+    rows, totals = table.sum(axis=1), table.sum(axis=0)
+    if (n_groups := np.count_nonzero(rows)) < n_folds:
+        raise ValueError(f"There are {n_groups} groups, too few for {n_folds} folds.")
+    table.data /= totals[table.indices]
+    held, loads = np.zeros((len(totals), n_folds)), np.zeros(n_folds)
+    numbers = np.zeros(len(rows), int)
+    for group in np.lexsort([rng.random(len(rows)), -table.power(2).sum(axis=1)])[:n_groups]:
+        entries = slice(table.indptr[group], table.indptr[group + 1])
+        own, shares = table.indices[entries], table.data[entries]
+        fold = numbers[group] = np.lexsort([loads, (shares @ held[own]).round(12)])[0]
+        held[own, fold] += shares
+        loads[fold] += rows[group]
+    return numbers[groups]
+
+
+def _given(folds: Matrix, weight: PerRow) -> Iterator[Fold]:
+    """A fold for each row, a mask of validation rows, pairs of indices, or `Fold`s as they are."""
+    n, folds = len(weight), np.asarray(folds) if hasattr(folds, "shape") else list(folds)
+    if len(folds) and np.isscalar(folds[0]):
+        if (numbers := np.asarray(folds)).shape != (n,):
+            raise ValueError(f"x has {n} rows, so folds needs shape ({n},), not {numbers.shape}.")
+        numbers = np.where(numbers, 0, -1) if numbers.dtype == bool else numbers
+        folds = ((numbers != i, numbers == i) for i in np.unique(numbers) if i != -1)
+    for fold in folds:
+        if not isinstance(fold, Fold):
+            train, test = fold
+            fold = Fold(_repeats(train, n) * weight, _repeats(test, n) * weight)
+        yield fold
+
+
+def _repeats(rows: Matrix, n: int) -> Int[np.ndarray, " n"]:
     rows = np.asarray(rows)
     if rows.dtype == bool and rows.shape == (n,):
-        return np.flatnonzero(rows)
+        return rows
     if rows.size and (
         rows.ndim != 1 or rows.dtype.kind not in "iu" or not 0 <= rows.min() <= rows.max() < n
     ):
         raise ValueError(f"Each fold must be a pair of arrays of row indices from 0 to {n - 1}.")
-    return rows.astype(int)
+    return np.bincount(rows.astype(int), minlength=n)

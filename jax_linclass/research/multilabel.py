@@ -6,6 +6,7 @@ from jax.sharding import Mesh
 from jax_linclass.core.arrays import namespace
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers
+from jax_linclass.inputs.frames import column_names
 from jax_linclass.inputs.hints import public
 from jax_linclass.rows.block import Labelled
 from jax_linclass.solver.many import Progress, fit_each
@@ -39,8 +40,8 @@ def fit_multilabel(
     >>> fits.params.w.shape, fits.status.tolist()  # 4 is ONE_CLASS
     ((2, 1, 1), [0, 4])
     """
-    x = checks.as_matrix(x)
-    labels = checks.as_label_matrix(y, n := x.shape[0] if x.ndim else 0)
+    x = x if column_names(x) else checks.as_matrix(x)
+    labels = checks.as_label_matrix(y, n := np.shape(x)[0] if np.shape(x) else 0)
     # The rows are staged with labels that say nothing, and each lane brings its own.
     batch = Batch(x, np.full(n, 0.5), sample_weight)
     options = Options(bias, tol, max_iter, mesh, jit)

@@ -13,7 +13,7 @@ from jax_linclass.research.grids import Grid, make_grid, n_points, strongest_fir
 from jax_linclass.runtime.trees import stacked
 from jax_linclass.solver.many import Progress
 from jax_linclass.solver.optimum import COLD, optimum, proved
-from jax_linclass.solver.result import Fit
+from jax_linclass.solver.result import Fit, with_names
 from jax_linclass.solver.task import DEFAULT_MAX_ITER, Options, Task, open_task
 
 MOST_STRIDES = 1.5  # like the last, that the prediction may reach
@@ -64,7 +64,7 @@ def path(
             fits[point] = fit
             if progress is not None:
                 progress(len(fits), len(grid.l2))
-    return stacked([fits[point] for point in sorted(fits)])
+    return with_names(stacked([fits[point] for point in sorted(fits)]), task.data.names)
 
 
 def walk(task: Task, grid: Grid, weights: Matrix = None) -> Iterator[tuple[int, Fit]]:

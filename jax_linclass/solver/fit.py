@@ -8,7 +8,7 @@ from jax_linclass.core.model import Params
 from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
 from jax_linclass.inputs.hints import public
 from jax_linclass.solver.optimum import optimum, proved
-from jax_linclass.solver.result import Fit
+from jax_linclass.solver.result import Fit, with_names
 from jax_linclass.solver.solve import Start
 from jax_linclass.solver.task import DEFAULT_MAX_ITER, Options, open_task
 
@@ -71,4 +71,4 @@ def fit(
     batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
     task = open_task(batch, n_classes, options, (l2, l1, init))
     outcome = optimum(task, l2, l1, Start(init), report=None if progress is None else report)
-    return proved(task, outcome)
+    return with_names(proved(task, outcome), task.data.names)

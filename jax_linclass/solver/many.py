@@ -17,7 +17,7 @@ from jax_linclass.solver.hessian import MAX_ORDER
 from jax_linclass.solver.objective import admissible, base_rates, pose
 from jax_linclass.solver.optimum import COLD, narrowed, optimum
 from jax_linclass.solver.precision import Precision
-from jax_linclass.solver.result import Fit, Status, make_fit
+from jax_linclass.solver.result import Fit, Status, make_fit, with_names
 from jax_linclass.solver.rounding import with_rounding
 from jax_linclass.solver.side_by_side import newton_side_by_side
 from jax_linclass.solver.solve import Start
@@ -92,7 +92,8 @@ def fit_each(
             parts += in_threads(some, shares)
             if progress is not None:
                 progress(int(places[-1]) + 1, len(items))
-    return jax.tree.map(lambda *fields: np.concatenate(fields)[: len(items)], *parts)
+    fits = jax.tree.map(lambda *fields: np.concatenate(fields)[: len(items)], *parts)
+    return with_names(fits, task.data.names)
 
 
 def _side_by_side(task: Task, l2: Matrix, l1: Matrix, warm: Start, lines: Labelled) -> Fit:

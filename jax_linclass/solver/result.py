@@ -10,6 +10,7 @@ from jax_linclass.core.arrays import namespace
 from jax_linclass.core.model import Params
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.inputs.frames import describe_column
+from jax_linclass.inputs.names import named
 
 
 class Status(IntEnum):
@@ -87,6 +88,11 @@ def make_fit(
     params = Params(params.w * spoil[..., None, None], params.b * spoil[..., None])
     l2, l1, bias = (xp.full(status.shape + np.shape(a), a) for a in settings)
     return Fit(params, objective * spoil, gap * spoil, status, n_iter, l2, l1, bias)
+
+
+def with_names(fit: Fit, names: list[str] | None) -> Fit:
+    """So that another frame's columns can be matched to those of the frame that was fitted."""
+    return fit._replace(params=fit.params._replace(w=named(fit.params.w, names)))
 
 
 class ConvergenceError(RuntimeError):

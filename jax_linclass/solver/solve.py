@@ -11,7 +11,7 @@ from jax_linclass.rows.block import Rows
 from jax_linclass.runtime.arrays import FLOAT32, FLOAT64
 from jax_linclass.solver import hessian
 from jax_linclass.solver.diagnosis.redundancy import find_ties
-from jax_linclass.solver.diagnosis.separation import separating_direction
+from jax_linclass.solver.diagnosis.separation import separating_direction, without_bystanders
 from jax_linclass.solver.eager import Method, Solution, minimise
 from jax_linclass.solver.gap import NO_PROOF
 from jax_linclass.solver.lasso.proximal_newton import ProximalNewton
@@ -134,6 +134,8 @@ def solve(
         if solution.status != Status.ITERATION_LIMIT:
             break
     if direction is not None:
+        shift = task.coordinates.shift / task.coordinates.scale
+        direction = without_bystanders(stage.rows, stage.problem, direction, shift)
         solution = solution._replace(status=Status.SEPARATED)
     return Solved(solution, stage.problem, weighted, direction)
 

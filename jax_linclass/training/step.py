@@ -19,6 +19,7 @@ from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Features, Matrix, Numbers
 from jax_linclass.inputs.frames import column_names
 from jax_linclass.inputs.hints import with_hints
+from jax_linclass.inputs.names import named
 from jax_linclass.rows.sparse import Sparse
 from jax_linclass.runtime.compiling import compiler_options
 from jax_linclass.runtime.explicit import on_any_mesh
@@ -103,7 +104,9 @@ def init_state(params: Params, optimizer: optax.GradientTransformation) -> Train
     parts = checks.as_params(params, many=True)
     check_optimizer(optimizer)
     floats = (part if jnp.issubdtype(part.dtype, jnp.floating) else part * 1.0 for part in parts)
-    return core.init_state(Params(*floats), optimizer)
+    state = core.init_state(Params(*floats), optimizer)
+    w = named(state.params.w, getattr(params[0], "names", None))
+    return state._replace(params=state.params._replace(w=w))
 
 
 @partial(checked.shown_as, core.train_step)
@@ -138,6 +141,8 @@ def train_step(
 
 def _operands(method: Method, state: TrainState, x: Matrix, y: Matrix, options: dict) -> tuple:
     if not isinstance(x, Sparse):  # which has been through here already
+        check_state(state)
+        x = checks.matched(state.params, x, training=True)
         x, y, weight, _ = checks.as_batch(x, y, options.get("sample_weight"))
         dtype, penalty = check_settings(state, x.shape[1], method, options.get("l2"))
         options = options | penalty | checked.given(sample_weight=checked.as_operand(weight, dtype))

@@ -86,6 +86,7 @@ def train(
         _check_count(name, count)
     check_state(state)
     check_state_suits(state, optimizer)
+    x = checks.matched(state.params, x, training=True)
     batch, n_classes = Batch(x, y, sample_weight), max(len(checks.as_params(state.params).b), 2)
     traced = is_traced(key, state, batch if y is not None else None, l2, validation, patience)
     data = open_dataset(batch, n_classes, mesh, False, traced).on_device()

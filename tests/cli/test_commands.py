@@ -47,7 +47,8 @@ def test_from_a_file_to_predictions_and_plots(command):
     assert len(list(Path("p").glob("*.png"))) == 6
 
 
-def test_names_stay_text_in_the_terminal(command):
+def test_names_stay_text_in_the_terminal(command, monkeypatch):
+    monkeypatch.setattr(sys.stdout.buffer, "isatty", lambda: True)
     table = edited("kind", lambda name: f"[/bold]{name}\x1b]0;x\x07")
     Path("t.csv").write_text(text(table), encoding="utf-8")
     for line in (

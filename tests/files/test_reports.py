@@ -32,13 +32,17 @@ def test_classes_against_a_reference_class_match_statsmodels():
 
 def test_pooling_and_dropping_what_is_determined_give_the_textbook_model():
     frame = FRAME.assign(twice=2 * FRAME.z)
-    frame.loc[frame.index[frame.y == 0][:2], "g"] = ["x", "y"]
+    frame.loc[frame.index[frame.y == 0][0], "g"] = "x"
+    frame.loc[frame.index[frame.y == 1][0], "g"] = "y"
     with pytest.raises(ValueError, match="g=x"):
         files.train(frame, "y", files.Settings(l2=0))
     model = files.train(frame, "y", files.Settings(l2=0, pool=10)).model
-    pooled = frame.replace(["x", "y"], frame.g.mode()[0])
+    pooled = frame.replace(["x", "y"], "z")
     found, peer = files.inspect(model), smf.logit("y ~ z + g", pooled).fit(disp=0)
-    oracle.assert_close(np.hstack(found[2:])[:-1], np.c_[peer.params, peer.bse][[0, 3, 1, 2]], 1e-6)
+    oracle.assert_close(
+        np.hstack(found[2:])[:-1], np.c_[peer.params, peer.bse][[0, 4, 1, 2, 3]], 1e-6
+    )
+    assert model.pooled == {"g=(other)": ["x", "y"]}
     assert found.values[-1] == 0 and np.isnan(found.standard_errors[-1])
     oracle.assert_close(files.predict(model, frame)[1][:, 1], peer.predict(), 1e-6)
 

@@ -94,3 +94,25 @@ def test_an_interval_that_rounding_would_decide_is_refused():
     result = lc.fit(x := X + 1.7e9, Y)
     with pytest.raises(ValueError, match="large offset"):
         lc.predict_interval(result.params, lc.covariance(result, x, Y), x)
+
+
+def test_clustered_intervals_use_students_t():
+    x, y = oracle.draw(n=300, d=2)
+    groups = np.arange(300) % 6
+    table = lc.summary(lc.fit(x, y), x, y, groups=groups)
+    clustered = {"cov_type": "cluster", "cov_kwds": {"groups": groups}, "use_t": True}
+    peer = sm.Logit(y, sm.add_constant(x)).fit(disp=0, **clustered)
+    ours = np.hstack([table.p_value, *table.interval])
+    oracle.assert_close(ours, np.c_[peer.pvalues, peer.conf_int()], 1e-6)
+
+
+@pytest.mark.parametrize("l2", [0, 0.01])
+def test_groups_that_cannot_show_their_own_variation_are_refused(l2):
+    x, y = oracle.draw(n=300, d=2)
+    groups = np.arange(300) % 6
+    with pytest.raises(ValueError, match="too few"):
+        lc.summary(lc.fit(x, y, l2), x, y, groups=groups % 2)
+    for dummies in (np.eye(6)[groups, 1:], groups == 0, (groups == 3) * x[:, 0]):
+        wide = np.c_[x, dummies]
+        with pytest.raises(ValueError, match="single out one of the groups"):
+            lc.standard_errors(lc.fit(wide, y, l2), wide, y, groups=groups)

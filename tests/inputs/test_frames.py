@@ -34,7 +34,7 @@ def test_a_bad_column_is_named(library, column, message):
     with pytest.raises(ValueError, match=message):
         lc.fit(frame, Y, 0.1)
     with pytest.raises(ValueError, match=message):
-        lc.predict(lc.init_params(4, 3), frame)
+        lc.predict(lc.fit(library.DataFrame(COLUMNS | {"rank": Y % 2}), Y, 0.1).params, frame)
 
 
 def test_separating_and_unidentified_columns_are_named():

@@ -57,13 +57,13 @@ def test_a_class_with_one_row_does_not_swamp_the_scores():
 
 def test_folds_are_stratified_or_keep_groups_whole():
     ones, groups = np.ones(200), np.arange(200) // 7
-    counts = [np.bincount(Y[fold.test]) for fold in make_folds(KEY, 5, Y, ones, None)]
+    counts = [np.bincount(Y, fold.test) for fold in make_folds(KEY, 5, Y, ones, False, None)]
     assert np.ptp(counts, axis=0).max() <= 1 and np.sum(counts) == 200
-    for train, test in make_folds(KEY, 4, Y, ones, groups):
-        assert not set(groups[train]) & set(groups[test]) and 43 <= len(test) <= 57
-    assert make_folds(KEY, [([0, 1], [5])], Y, ones, None)[0].test.tolist() == [5]
+    for train, test in make_folds(KEY, 4, Y, ones, False, groups):
+        assert not set(groups[train > 0]) & set(groups[test > 0]) and 43 <= test.sum() <= 57
+    assert make_folds(KEY, [(np.arange(9), [15])], Y, ones, False, None)[0].test.nonzero() == (15,)
     with pytest.raises(ValueError, match="row indices"):
-        make_folds(KEY, [([0, 1], [200])], Y, ones, None)
+        make_folds(KEY, [([0, 1], [200])], Y, ones, False, None)
 
 
 @pytest.mark.parametrize("jit", [False, True])

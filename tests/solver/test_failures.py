@@ -115,3 +115,12 @@ def test_integers_that_float64_would_blur_are_refused():
         lc.fit(steps + np.array([0, 0, 17 * 10**17, 0]), Y, 0.1)
     nanoseconds = 17 * 10**17 + steps * 10**12
     assert lc.fit(nanoseconds, Y).objective == pytest.approx(lc.fit(steps, Y).objective)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_separation_names_the_dummy_and_not_the_others_of_its_category(n_classes):
+    x, y = oracle.draw(n_classes)
+    level = np.arange(200) % 5
+    with pytest.raises(lc.SeparationError) as caught:
+        lc.fit(np.c_[x, np.eye(5)[level]], np.where(level == 2, 0, y))
+    assert caught.value.columns == [6]

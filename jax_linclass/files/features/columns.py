@@ -2,11 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from jax_linclass.files.features.kinds import LEADING_ZERO, decide_kind, present, with_century
+from jax_linclass.files.features.kinds import (
+    LEADING_ZERO,
+    check_not_lists,
+    decide_kind,
+    is_stray,
+    present,
+    unit_rows,
+    with_century,
+)
 from jax_linclass.files.features.reading import Reading
 from jax_linclass.files.features.styles import settle
 from jax_linclass.files.tables import cells, values
@@ -44,6 +53,8 @@ def learn_columns(
             found := decide_kind(name, samples[place], storage == "string", place in numbers)
         ):
             readings[place] = found
+            if found.kind == "number" and place not in numbers and form.decimal != "comma":
+                check_not_lists(name, present(samples[place]))
     readings = _settled(table, readings, samples, form, trained=False)
     for place, reading in readings.items():
         if reading.kind == "date" and place in samples:
@@ -51,36 +62,52 @@ def learn_columns(
     return [Column(place, readings.get(place)) for place in places]
 
 
-def match_columns(table: Table, columns: list[Column], form: Format) -> list[Column]:
+def match_columns(
+    table: Table, columns: list[Column], form: Format, notify: Notify
+) -> list[Column]:
     """A trained model's columns, once it is sure that this table writes the same things."""
     readings = {place: reading for place, reading in columns if reading}
     # These may hold bare numbers that mean something else.
-    wary = {place for place, r in readings.items() if r.unit == "%" or r.kind == "date"}
-    other = [p for p, r in readings.items() if table.storage[p] != r.kind or r.unit == "%"]
+    wary = {place for place, r in readings.items() if r.unit == "%" or r.kind == "date" or r.clock}
+    other = [
+        p for p, r in readings.items() if table.storage[p] != r.kind or r.unit == "%" or r.clock
+    ]
     samples = _samples(table, other, np.ones(table.n_rows, bool), whole=wary)
     for place, sample in samples.items():
         typed = table.storage[place] in ("number", "date")
+        readings[place] = _in_own_unit(readings[place], present(sample), notify)
         _check_contents(readings[place], present(sample), typed)
     readings = _settled(table, readings, samples, form, trained=True)
     return [Column(place, readings.get(place)) for place, _ in columns]
+
+
+def _in_own_unit(reading: Reading, sample: Counter, notify: Notify) -> Reading:
+    """A file may spell out a unit that the training file did not, but may not have another."""
+    if reading.kind != "number" or reading.clock:
+        return reading
+    rows = unit_rows(Counter({t: count for t, count in sample.items() if t not in reading.strays}))
+    total, strays = sample.total(), unit_rows(Counter(reading.strays))
+    units = [unit for unit, count in rows.items() if unit and not is_stray(count, total)]
+    units = [unit for unit in units if values.is_unit(unit) or rows[unit] == total]
+    if len(units) <= 1 and all(map(reading.accepts, units)):
+        return reading
+    unit, *others = units
+    throughout = not others and 2 * rows[unit] > total and values.SURE_UNIT.fullmatch(unit)
+    if throughout and not (reading.unit or strays[unit]):
+        notify(f"{reading.name}: training's bare numbers are taken to be in {unit!r} too.")
+        return replace(reading, unit=unit)
+    expected = repr(reading.unit) if reading.unit else "one unit, as in training"
+    found = listed(sorted({*units} - {reading.unit}))
+    raise ValueError(f"Column {reading.name!r} is in {found}, but should be in {expected}.")
 
 
 def _check_contents(reading: Reading, sample: Counter, typed: bool) -> None:
     name, new = reading.name, [text for text in sample if text not in reading.strays]
     unread = [text for text in new if not reading.readings(text)]
     reading.check_percentages(new)
-    if reading.kind == "number":
-        numbers = (text for text in new if not np.isnan(values.loose_number(text)))
-        units = {values.split_unit(text)[1] for text in numbers} - {""}
-        units = {unit for unit in units if values.is_unit(unit) or len(unread) == len(sample)}
-        if len(units) > 1 or not all(map(reading.accepts, units)):
-            expected = repr(reading.unit) if reading.unit else "one unit, as in training"
-            found = listed(sorted(units - {reading.unit}))
-            raise ValueError(f"Column {name!r} is in {found}, but should be in {expected}.")
+    kind = "time" if reading.clock else reading.kind
     if len(unread) > (0 if typed else max(2, len(sample) / 2)):
-        raise ValueError(
-            f"Column {name!r} should hold {reading.kind}s, but holds {listed(unread, 3)}."
-        )
+        raise ValueError(f"Column {name!r} should hold {kind}s, but holds {listed(unread, 3)}.")
 
 
 def _settled(
@@ -131,25 +158,20 @@ def batches(
 ) -> Iterator[tuple[slice, list[Values]]]:
     """Rows and their values, in batches that stay small once each row is `width` numbers."""
     for rows, stored in _scan(table, [column.place for column in columns], width):
-        kinds = (table.storage[column.place] for column in columns)
-        yield (
-            rows,
-            [_read(c.reading, k, part, strays) for c, k, part in zip(columns, kinds, stored)],
-        )
+        yield rows, [_read(table, column, part, strays) for column, part in zip(columns, stored)]
 
 
-def _read(
-    reading: Reading | None, storage: str, part: cells.Stored, strays: Strays | None
-) -> Values:
+def _read(table: Table, column: Column, part: cells.Stored, strays: Strays | None) -> Values:
+    reading, name, storage = column.reading, table.names[column.place], table.storage[column.place]
     if reading is None:
-        return part if storage == "matrix" else cells.as_texts(part)
+        return part if storage == "matrix" else _computed(cells.as_texts(part), name)
     numbers, unread = None, Counter[str]()
     if storage == reading.kind:
         numbers = cells.as_floats(part)
-    elif storage == "text":
+    elif storage == "text" and not reading.clock:
         numbers = cells.as_plain(part, reading.kind, reading.style == "comma")
     if numbers is None:
-        texts = cells.as_texts(part)
+        texts = _computed(cells.as_texts(part), name)
         numbers = texts.map(lambda text: _parse(reading, text, texts.numeric), float)
         unread = present(texts.counts(np.isnan(numbers)))
     elif (infinite := np.isinf(numbers)).any():
@@ -157,6 +179,15 @@ def _read(
     if strays is not None:
         count_strays(strays, reading.name, unread)
     return numbers
+
+
+def _computed(texts: cells.Texts, name: str) -> cells.Texts:
+    if values.UNCOMPUTED in texts.spellings:
+        raise ValueError(
+            f"Column {name!r} has formulas that were never computed. Open the workbook in a "
+            "spreadsheet and save it again."
+        )
+    return texts
 
 
 def count_strays(strays: Strays, name: str, counts: dict) -> None:

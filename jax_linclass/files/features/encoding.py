@@ -55,6 +55,7 @@ class Number:
             return "constant where present; missing values flagged"
         what = "date, as days" if self.reading.kind == "date" else "number"
         what += f" in {self.reading.unit}" if self.reading.unit else ""
+        what = "time or duration, as days" if self.reading.clock else what
         bounds = "; bounds such as 90+ read as their number" * self.reading.bounds
         return (
             f"{what}, standardised{bounds}" + "; missing values imputed and flagged" * self.flagged

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from jax_linclass.choices import DateOrder, DecimalMark
-from jax_linclass.files.tables import values
+from jax_linclass.files.tables import durations, values
 
 STYLES: dict[str, tuple[str, ...]] = {"number": get_args(DecimalMark), "date": get_args(DateOrder)}
 
@@ -22,6 +22,7 @@ class Reading:
     first_year: int = values.USUAL_FIRST_YEAR  # of the hundred that two digits stand for
     bounds: bool = False  # whether "90+" and "<5" stand for 90 and 5
     strays: tuple[str, ...] = ()  # what could not be read in training
+    clock: str | None = None  # for times and durations, what the 12 in 12:30 counts
 
     def parse(self, text: str) -> float:
         """NaN if it cannot be read."""
@@ -35,6 +36,8 @@ class Reading:
     def parse_as(self, text: str, style: str) -> float:
         if self.kind == "date":
             return values.parse_date(text, style, self.first_year)
+        if self.clock:
+            return durations.parse_duration(text, self.clock)
         bare, unit = values.split_unit(values.without_bound(text) if self.bounds else text)
         if not self.accepts(unit):
             return math.nan
@@ -45,9 +48,8 @@ class Reading:
         return {style: value for style, value in found if not math.isnan(value)}
 
     def accepts(self, unit: str) -> bool:
-        """A file may spell out a unit that the training file did not."""
         own = values.singular(self.unit)
-        return unit in ("", own) or (not self.unit and bool(values.SURE_UNIT.fullmatch(unit)))
+        return unit in ("", own) or (not self.unit and values.is_implied(unit, self.name))
 
     def check_percentages(self, texts: Iterable[str]) -> None:
         if self.unit == "%" and (share := next(filter(values.may_be_a_share, texts), None)):

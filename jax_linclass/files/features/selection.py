@@ -46,10 +46,11 @@ class Selection:
     def terms(self) -> list[str]:
         return [term for feature in self.features for term in feature.terms]
 
-    def encoded(self, y: np.ndarray, weight: np.ndarray, kept: np.ndarray) -> Iterator[Batch]:
+    def encoded(self, y: np.ndarray, weight: np.ndarray) -> Iterator[Batch]:
+        """The rows that have weight."""
         columns = [Column(place, f.reading) for place, f in zip(self.places, self.features)]
         for rows, values in batches(self.table, columns, encoding.dense_width(self.features)):
-            if len(here := np.flatnonzero(kept[rows])):
+            if len(here := np.flatnonzero(weight[rows])):
                 x = encoding.encode(
                     self.features, [_taken(part, here) for part in values], defaultdict(Counter)
                 )
@@ -68,7 +69,8 @@ def select(
     choices: Choices,
     notify: Notify,
 ) -> list[Selection]:
-    """One selection for each set of rows, all from one pass. The last set holds the others."""
+    """One selection for each set of rows, all from one pass. A set says how often each row counts,
+    and the last holds the others."""
     used, dropped, categories, numbers = map(table.pick_all, choices[:4])
     if both := categories & numbers:
         raise ValueError(f"{table.names[min(both)]!r} is in both --categories and --numbers.")
@@ -79,10 +81,9 @@ def select(
     unwanted = dropped | (set(everything) - used if used else set())
     actions |= dict.fromkeys(unwanted, "left out, as asked") | roles
     places = [place for place in everything if place not in actions]
-    for place in places:
-        table.find(table.names[place])  # a repeated name could not be matched in another file
+    table = table.with_own_names({*places, *roles})
     learnt = [place for place in places if place not in categories]
-    readings = dict(learn_columns(table, learnt, choices.format, row_sets[-1], numbers))
+    readings = dict(learn_columns(table, learnt, choices.format, row_sets[-1] > 0, numbers))
     columns = [Column(place, readings.get(place)) for place in places]
 
     strays: Strays = defaultdict(Counter)
@@ -96,7 +97,10 @@ def select(
     def selection(line: list[Tally]) -> Selection:
         done, features = dict(actions), {}
         for place, tally in zip(places, line):
-            found = tally.feature(Wishes(place in forced, choices.unpenalised, choices.pool))
+            wishes = Wishes(
+                place in forced, choices.unpenalised, choices.pool, place in table.nameless
+            )
+            found = tally.feature(wishes)
             if isinstance(found, Number) and found.name in strays:
                 found = replace(
                     found, reading=replace(found.reading, strays=(*strays[found.name],))
@@ -120,4 +124,4 @@ def _tally(table: Table, column: Column, keep_case: bool) -> Tally:
     name, storage = table.names[column.place], table.storage[column.place]
     if column.reading is not None:
         return NumberTally(column.reading, typed=storage == column.reading.kind)
-    return MatrixTally(name) if storage == "matrix" else TextTally(name, storage, keep_case)
+    return MatrixTally(name) if storage == "matrix" else TextTally(table, column.place, keep_case)

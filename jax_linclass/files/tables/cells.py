@@ -16,7 +16,7 @@ from jax_linclass.files.tables.values import MISSING
 Stored: TypeAlias = Any  # an Arrow array, a NumPy vector, or LIBSVM's sparse matrix
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_BLANK = "^(" + "|".join(re.sub("[?]", r"\\?", word) for word in MISSING) + ")$"
+_BLANK = "^(" + "|".join(map(re.escape, MISSING)) + ")$"
 _MIDNIGHT = re.compile(r"(?<=^\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?Z?$|(?<=:\d\d)\.0+$")
 
 
@@ -30,9 +30,10 @@ class Texts(NamedTuple):
     def map(self, change: Callable[[str | None], object], dtype: type) -> np.ndarray:
         return np.array([change(text) for text in self.spellings], dtype)[self.codes]
 
-    def counts(self, rows: np.ndarray | slice = slice(None)) -> dict[str | None, int]:
-        counts = np.bincount(self.codes[rows]).tolist()
-        return {text: count for text, count in zip(self.spellings, counts) if count}
+    def counts(self, repeats: np.ndarray | None = None) -> dict[str | None, int]:
+        """`repeats` is how often each row counts, and may be a mask."""
+        counts = np.bincount(self.codes, repeats).tolist()
+        return {text: int(count) for text, count in zip(self.spellings, counts) if count}
 
     def tolist(self) -> list[str | None]:
         return [self.spellings[code] for code in self.codes.tolist()]
@@ -65,11 +66,22 @@ def _spelt(cells: pa.Array) -> pa.Array:
             [None if days != days else f"{days:.15g} days" for days in as_floats(cells)],
             pa.string(),
         )
-    if pa.types.is_nested(cells.type) or isinstance(cells.type, pa.BaseExtensionType):
-        return pa.array(
-            [None if cell is None else str(cell) for cell in cells.to_pylist()], pa.string()
-        )
+    kind = cells.type
+    if pa.types.is_timestamp(kind) and kind.tz:
+        try:
+            cells.drop_null()[:1].cast(pa.string())
+        except pa.ArrowInvalid:  # the zone is not known here
+            return cells.view(pa.timestamp(kind.unit, "UTC"))
+    unwritten = pa.types.is_nested(kind) or pa.types.is_interval(kind) or "binary" in str(kind)
+    if unwritten or isinstance(kind, pa.BaseExtensionType):
+        return pa.array([*map(_as_text, cells.to_pylist())], pa.string())
     return cells
+
+
+def _as_text(cell: object) -> str | None:
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return None if cell is None else str(cell)
 
 
 def as_floats(cells: Stored) -> np.ndarray:

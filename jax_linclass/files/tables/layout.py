@@ -79,7 +79,10 @@ def find_layout(head: list[str], wanted: Sequence[str], form: Format, separators
     else:
         full = (r for r in rows if len(r.cells) >= width and r.filled > min(2, width // 3))
         first = next(full, rows[0])
-        header = _looks_like_header(rows[rows.index(first) :]) if header is None else header
+        place = rows.index(first)
+        if header is not False and place and _without_class(rows[place - 1].cells, rows[place:]):
+            first, header = rows[place - 1], True
+        header = _looks_like_header(rows[place:]) if header is None else header
     hidden = quotes and re.search(re.escape(separator) + ' +"', "".join(head))
     common = separator, quotes, separator == " " or bool(hidden)
     if not header:  # only what cannot be a row is a title
@@ -109,12 +112,28 @@ def _names(names: list[str], body: list[_Row], head: list[str]) -> tuple[list[st
             if cell.isdecimal() and head[row.start][0] != '"'
         ]
         counting = numbers in ([*range(len(numbers))], [*range(1, len(numbers) + 1)])
-        if not (labels and counting) or width > len(names) + 1 or is_id_name(names[0]):
+        if labels and counting and width == len(names) + 1 and not is_id_name(names[0]):
+            names = ["", *names]
+        elif (labels and is_id_name(names[0])) or not (whole := _without_class(names, body)):
             raise ValueError(f"its header has {len(names)} names, but its rows have {width} fields")
-        names = ["", *names]
+        else:
+            names = whole
     if not any(names[width:]):
         names = (names + [""] * width)[:width]
     return names, labels and not names[0]
+
+
+def _without_class(names: list[str], body: list[_Row]) -> list[str] | None:
+    """The names with a blank for the class, if they name only the numbers before or after it."""
+    rows = [row.cells for row in body if len(row.cells) == len(names) + 1]
+    if len(names) < 2 or 2 * len(rows) <= len(body) or not all(names) or any(map(is_value, names)):
+        return None
+    words = [
+        place
+        for place, cells in enumerate(zip(*rows))
+        if 2 * sum(is_value(cell) or is_missing(cell) for cell in cells) < len(cells)
+    ]
+    return ["", *names] if words == [0] else [*names, ""] if words == [len(names)] else None
 
 
 def _rows(head: list[str], separator: str, quotes: bool) -> list[_Row]:

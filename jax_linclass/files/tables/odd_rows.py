@@ -10,7 +10,14 @@ import numpy as np
 from jax_linclass.files.tables.cells import Stored, as_floats, as_plain, as_texts
 from jax_linclass.files.tables.format import Format, Notify
 from jax_linclass.files.tables.table import Table
-from jax_linclass.files.tables.values import is_missing, is_unit, is_value, loose_number, tidy
+from jax_linclass.files.tables.values import (
+    category_key,
+    is_missing,
+    is_unit,
+    is_value,
+    loose_number,
+    tidy,
+)
 
 HEAD_ROWS, HEAD_CELLS, BATCH_CELLS = 200, 20_000, 2**22
 MOST_EXTRA_HEADERS = 2
@@ -21,10 +28,12 @@ TOTALS = re.compile(r"((grand |sub)?totals?\b.{0,12})|average|mean", re.IGNORECA
 
 
 def without_odd_rows(table: Table, form: Format, notify: Notify, known: Collection[str]) -> Table:
-    """`known` are cells that training met, which are therefore data."""
+    """`known` are the keys of cells that training met, which are therefore data."""
     if form.odd_rows == "keep" or table.n_rows < 2 or table.target is not None:
         return table
     places = [place for place, kind in enumerate(table.storage) if kind != "other"]
+    if not places:
+        return table
     size = min(HEAD_ROWS, max(HEAD_CELLS // len(table.names), 8))
     first = next((batch for batch in table.scan(places, size) if len(batch[0])), [])
     head = {place: _words(cells) for place, cells in zip(places, first)}
@@ -57,11 +66,13 @@ def _headers(
         over_values, over_labels = [], []
         for cells in head.values():
             cell, below = cells[row], [*filter(None, cells[row + 1 :])]
-            cell = cell * (cell not in known)
+            cell = cell * (category_key(cell) not in known)
             if cell and 2 * sum(map(is_value, below[:20])) > len(below[:20]):
                 over_values.append(None if is_value(cell) or below[1:].count(cell) else cell)
             elif cell and len(below) >= max(FEWEST_ROWS, 5 * len(set(below))):
                 over_labels.append(cell not in below[1:])
+            elif cell and 2 * sum(category_key(text) in known for text in below) >= len(below) > 0:
+                over_labels.append(True)  # too few rows to tell, but training never met it
         if None in over_values or not (over_values or all(over_labels)):
             break
         # One strange cell may be a stray word, unless it is a unit or the file showed no header.

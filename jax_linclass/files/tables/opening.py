@@ -9,11 +9,13 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, cast
+from weakref import WeakSet
+from xml.etree.ElementTree import ParseError
 
 import pyarrow as pa
 
@@ -22,12 +24,21 @@ from jax_linclass.files.tables.format import Format, Notify
 from jax_linclass.files.tables.odd_rows import without_odd_rows
 from jax_linclass.files.tables.table import Scan, Table
 from jax_linclass.files.tables.text import PACKERS, open_packed, open_text
+from jax_linclass.files.tables.vectors import with_vectors
 from jax_linclass.files.tables.workbooks import open_workbook
 from jax_linclass.inputs.frames import Frame, column_names
 
 Data: TypeAlias = str | os.PathLike | Frame
 
-DAMAGE = (EOFError, csv.Error, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile)
+DAMAGE = (
+    ParseError,
+    EOFError,
+    csv.Error,
+    zlib.error,
+    lzma.LZMAError,
+    gzip.BadGzipFile,
+    zipfile.BadZipFile,
+)
 UNREADABLE = (ValueError, LookupError, OverflowError, pa.ArrowException, *DAMAGE)
 # Each by its suffixes, and by how it starts.
 OTHER_FORMATS = {
@@ -72,14 +83,20 @@ def open_table(
             f"Pass a path, or a pandas or polars DataFrame, not {type(data).__name__}."
         )
     source = str(data) if is_path else "the frame"
+    scans: WeakSet[Generator] = WeakSet()
     with tempfile.TemporaryDirectory(prefix="jax-linclass-") as scratch:
-        with _naming(source):
-            if is_path:
-                table = _open(Path(data), Path(scratch), wanted, form, notify)
-            else:
-                table = typed.open_frame(data)
-        table = replace(table, source=source, scan=_named(table.scan, source))
-        yield without_odd_rows(table, form, notify, known)
+        try:
+            with _naming(source):
+                if is_path:
+                    table = _open(Path(data), Path(scratch), wanted, form, notify)
+                else:
+                    table = typed.open_frame(data)
+            table = replace(table, source=source, scan=_named(table.scan, source, scans))
+            table = without_odd_rows(table, form, notify, known)
+            yield with_vectors(table, wanted)
+        finally:  # Windows cannot remove a file that an unfinished scan holds open
+            for scan in [*scans]:
+                scan.close()
 
 
 @contextmanager
@@ -95,10 +112,11 @@ def _naming(source: str) -> Iterator[None]:
         raise ValueError(f"Cannot read {source}: {cause}.") from None
 
 
-def _named(scan: Scan, source: str) -> Scan:
+def _named(scan: Scan, source: str, started: WeakSet[Generator]) -> Scan:
     def named(places: Sequence[int], size: int) -> Iterator[list]:
+        started.add(batches := cast(Generator, scan(places, size)))
         with _naming(source):
-            yield from scan(places, size)
+            yield from batches
 
     return named
 

@@ -1,6 +1,7 @@
 """What every source looks like once it is open: named, typed columns, read a batch at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -11,6 +12,7 @@ from jax_linclass.files.tables.cells import Stored
 from jax_linclass.files.tables.values import name_key
 
 MAX_COLUMNS = 50_000
+ONE_OF = re.compile(r"(.*) \(([1-9]\d*) of (\d+)\)")  # among columns of one name
 
 # "text" is a cell of a text file, which has no type. The others are the source's own types.
 Storage = Literal["text", "string", "category", "number", "date", "matrix", "other"]
@@ -25,6 +27,8 @@ class Table:
     scan: Scan  # the columns at some places, in batches of at most so many rows
     named: bool = True  # whether the source gave the names; if not, they stand for positions
     index: frozenset[int] = frozenset()  # the places of row labels
+    nameless: frozenset[int] = frozenset()  # the places that a header leaves blank
+    orders: Mapping[int, list[str]] = field(default_factory=dict)  # of levels, where declared
     vectors: Mapping[str, int] = field(default_factory=dict)  # the widths of x1, x2, ...
     target: str | None = None  # where the format has a usual one
     semicolons: bool = False  # which come with decimal commas as often as not
@@ -48,11 +52,29 @@ class Table:
     def find(self, name: str) -> int | None:
         """The place of a column, whatever its letter case."""
         places = self._places.get(name_key(name), [])
+        if not places and (found := ONE_OF.fullmatch(name)):
+            places = self._places.get(name_key(found[1]), [])
+            return places[int(found[2]) - 1] if len(places) == int(found[3]) else None
         if len(places) > 1:
             places = [place for place in places if self.names[place] == name]
             if len(places) != 1:
                 raise ValueError(f"{self.source} has several columns named {name!r}. Rename them.")
         return places[0] if places else None
+
+    def with_own_names(self, used: Collection[int]) -> "Table":
+        """So that each used column can be found in another file. Only one may share a name."""
+        names = [*self.names]
+        for place in used:
+            namesakes = self._places[name_key(names[place])]
+            twins = [other for other in namesakes if self.names[other] == names[place]]
+            if any(other != place and other in used for other in twins):
+                raise ValueError(
+                    f"{self.source} has several columns named {names[place]!r}. Rename them, or "
+                    f"--drop all but one by their numbers: {', '.join(str(i + 1) for i in twins)}."
+                )
+            if len(twins) > 1:
+                names[place] += f" ({namesakes.index(place) + 1} of {len(namesakes)})"
+        return replace(self, names=names)
 
     def pick(self, name: str) -> int:
         """The place of a column that a user gave by its name or its number from 1."""

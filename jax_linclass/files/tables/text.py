@@ -6,7 +6,9 @@ import gzip
 import io
 import itertools
 import lzma
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -52,7 +54,7 @@ def open_text(
         notify(f"Skipped {layout.skipped} row(s) above the table.")
     n_rows = _parse(body, cells, layout)
 
-    def scan(places: Sequence[int], size: int) -> Iterator[list[pa.Array]]:
+    def scan(places: Sequence[int], size: int) -> Generator[list[pa.Array], None, None]:
         stored = sorted(set(places))
         options = pa.ipc.IpcReadOptions(included_fields=stored)
         order = np.searchsorted(stored, places)
@@ -63,12 +65,14 @@ def open_text(
                     yield [columns[i] for i in order]
 
     if n_rows < n_lines and form.quotes is None:
-        _check_quotes(scan(range(layout.width), n_rows), body, layout)
+        with closing(scan(range(layout.width), n_rows)) as batches:
+            _check_quotes(batches, body, layout)
     body.unlink()
     names = [name or f"column{i}" for i, name in enumerate(layout.header or [""] * layout.width, 1)]
     named, index = layout.header is not None, frozenset([0] * layout.row_labels)
-    semicolons = layout.separator == ";"
-    return Table(names, ["text"] * len(names), n_rows, scan, named, index, semicolons=semicolons)
+    nameless = frozenset(i for i, name in enumerate(layout.header or ()) if not name)
+    table = Table(names, ["text"] * len(names), n_rows, scan, named, index, nameless)
+    return replace(table, semicolons=layout.separator == ";")
 
 
 def _encoding(path: Path) -> str:
@@ -143,8 +147,12 @@ def _parse(body: Path, cells: Path, layout: Layout) -> int:
     )
     n_rows, last = 0, None
     try:
-        with pa.ipc.new_stream(str(cells), schema) as out:
-            for batch in arrow_csv.open_csv(str(body), reading, parsing, converting):
+        with (
+            pa.OSFile(str(body)) as source,
+            pa.OSFile(str(cells), "wb") as sink,
+            pa.ipc.new_stream(sink, schema) as out,
+        ):
+            for batch in arrow_csv.open_csv(source, reading, parsing, converting):
                 last = batch[-1][-1].as_py() if len(batch) else last
                 out.write_batch(batch := batch[: len(batch) - (last == END)])
                 n_rows += len(batch)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -12,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jax_linclass.files.tables.cells import Stored, as_floats, flags, is_number
-from jax_linclass.files.tables.table import Storage, Table, check_width
+from jax_linclass.files.tables.cells import Stored, as_texts, is_number
+from jax_linclass.files.tables.table import Storage, Table
 from jax_linclass.files.tables.values import tidy
 
 # The named columns, in batches of at most so many rows.
 Read = Callable[[list[int], int], Iterator[list[pa.Array]]]
 
-FIRST_ROWS = 1000
+PANDAS_INDEX = re.compile(r"__index_level_\d+__")  # other libraries pass it on as a column
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -27,7 +28,7 @@ def open_frame(frame: Any) -> Table:
     """A pandas or polars frame. pandas' index is not data."""
     frame = frame.collect() if type(frame).__name__ == "LazyFrame" else frame
     if hasattr(frame, "iter_columns"):
-        columns = [series.to_arrow() for series in frame.iter_columns()]
+        columns = [*map(_from_polars, frame.iter_columns())]
     else:
         columns = [_from_pandas(series) for _, series in frame.items()]
     whole = pa.table(columns, names=[*map(str, frame.columns)])
@@ -38,14 +39,21 @@ def open_frame(frame: Any) -> Table:
     return _table(whole.schema, len(whole), read)
 
 
+def _from_polars(series: Any) -> pa.Array:
+    """Arrow has no integers of 128 bits."""
+    return (series.cast(float) if str(series.dtype).endswith("Int128") else series).to_arrow()
+
+
 def _from_pandas(series: Any) -> pa.Array:
     series = series.sparse.to_dense() if hasattr(series, "sparse") else series
     kind = getattr(series.dtype, "categories", series).dtype
     with suppress(pa.ArrowException, OverflowError):  # of objects of several types
         if not str(kind).startswith(("interval", "period")):
             return pa.array(series, from_pandas=True)
-    texts = pa.array([*map(str, series)], pa.string(), mask=np.asarray(series.isna()))
-    return texts.dictionary_encode() if series.dtype == "category" else texts
+    if series.dtype == "category":
+        codes, levels = series.cat.codes.to_numpy(), [*map(str, series.cat.categories)]
+        return pa.DictionaryArray.from_arrays(codes, levels, codes < 0, series.cat.ordered)
+    return pa.array([*map(str, series)], pa.string(), mask=np.asarray(series.isna()))
 
 
 def open_parquet(path: Path) -> Table:
@@ -54,7 +62,16 @@ def open_parquet(path: Path) -> Table:
 
     parts = _parts(path) if path.is_dir() else [path]
     keys = [dict(_partition(part.relative_to(path))) for part in parts]
-    schemas = [parquet.read_schema(part) for part in parts]
+    # By default a whole row group is fetched at once, which may be all of the file. And Spark's
+    # timestamps are read as nanoseconds, which wrap round after the year 2262.
+    opened = partial(
+        parquet.ParquetFile, pre_buffer=False, buffer_size=2**18, coerce_int96_timestamp_unit="us"
+    )
+    schemas, n_rows = [], 0
+    for part in parts:
+        with opened(part) as file:
+            schemas.append(file.schema_arrow)
+            n_rows += file.metadata.num_rows
     for part, schema, key in zip(parts, schemas, keys):
         if set(schema.names) | set(key) != set(schemas[0].names) | set(keys[0]):
             raise ValueError(f"its parts {parts[0].name} and {part.name} have different columns")
@@ -66,8 +83,7 @@ def open_parquet(path: Path) -> Table:
         wanted = [fields[place] for place in places]
         stored = [field.name for field in wanted if field.name not in from_folders]
         for part, key in zip(parts, keys):
-            # By default a whole row group is fetched at once, which may be all of the file.
-            with parquet.ParquetFile(part, pre_buffer=False, buffer_size=2**18) as file:
+            with opened(part) as file:
                 for batch in file.iter_batches(size, columns=stored or schema.names[:1]):
                     yield [
                         pa.repeat(pa.scalar(key[field.name], field.type), len(batch))
@@ -82,10 +98,10 @@ def open_parquet(path: Path) -> Table:
     }
     declared: dict[str, Storage] = dict.fromkeys(coded, "category")
     declared.update(dict.fromkeys(from_folders, "text"))
-    n_rows = sum(parquet.read_metadata(part).num_rows for part in parts)
     table = _table(pa.schema(fields), n_rows, read, declared)
     labels = {tidy(name) for name in pandas.get("index_columns", []) if isinstance(name, str)}
-    return replace(table, index=frozenset(i for i, n in enumerate(table.names) if n in labels))
+    index = table.index | {i for i, name in enumerate(table.names) if name in labels}
+    return replace(table, index=index)
 
 
 def _parts(folder: Path) -> list[Path]:
@@ -113,29 +129,36 @@ def _partition(part: Path) -> Iterator[tuple[str, str | None]]:
 def _table(
     schema: pa.Schema, n_rows: int, read: Read, declared: dict[str, Storage] | None = None
 ) -> Table:
-    """A column of equally long lists of numbers, such as `x`, becomes x1, x2, ..."""
-    widths = {i: _width(read, i) for i, field in enumerate(schema) if _holds_vectors(field.type)}
-    check_width(sum(widths.values()))
-    entries = [(i, j) for i in range(len(schema)) for j in range(widths.get(i, 0)) or [None]]
-    fields, declared = list(schema), declared or {}
-
     def scan(places: Sequence[int], size: int) -> Iterator[list[Stored]]:
-        stored = sorted({entries[place][0] for place in places})
-        size = max(min(size, size * len(places) // sum(widths.get(i) or 1 for i in stored)), 1)
+        stored = sorted(set(places))
         for batch in read(stored, size):
-            found = {
-                i: _vectors(fields[i].name, cells, widths[i]) if widths.get(i) else cells
-                for i, cells in zip(stored, batch)
-            }
-            yield [found[i] if j is None else found[i][j] for i, j in (entries[p] for p in places)]
+            found = dict(zip(stored, map(_plain, batch)))
+            yield [found[place] for place in places]
 
-    names = [tidy(fields[i].name) + ("" if j is None else str(j + 1)) for i, j in entries]
-    storage: list[Storage] = [
-        declared.get(fields[i].name, _storage(fields[i].type)) if j is None else "number"
-        for i, j in entries
-    ]
-    vectors = {tidy(fields[i].name): width for i, width in widths.items() if width}
-    return Table(names, storage, n_rows, scan, vectors=vectors)
+    names, declared = [tidy(field.name) for field in schema], declared or {}
+    storage = [declared.get(f.name) or _storage(_plain(pa.nulls(0, f.type)).type) for f in schema]
+    ordered = [i for i, field in enumerate(schema) if getattr(field.type, "ordered", False)]
+    first = next(scan(ordered, 1), []) if ordered else []
+    levels = (as_texts(cells.dictionary).tolist() for cells in first)
+    orders = {i: [tidy(text) for text in texts if text] for i, texts in zip(ordered, levels)}
+    index = frozenset(i for i, name in enumerate(names) if PANDAS_INDEX.fullmatch(name))
+    return Table(names, storage, n_rows, scan, index=index, orders=orders)
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    """The same values in one of the few types that all of Arrow's functions take."""
+    kind = cells.type
+    if isinstance(kind, pa.BaseExtensionType) and not kind.extension_name.startswith("pandas."):
+        return _plain(cells.storage)
+    if pa.types.is_run_end_encoded(kind):
+        return _plain(pc.run_end_decode(cells))
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:
+        return cells.cast(pa.decimal128(kind.precision, kind.scale))
+    if isinstance(kind, pa.ListViewType | pa.LargeListViewType):
+        return pa.array(cells.to_pylist(), pa.large_list(kind.value_type))
+    if pa.types.is_string_view(kind):
+        return cells.cast(pa.large_string())
+    return cells.cast(pa.float32()) if pa.types.is_float16(kind) else cells
 
 
 def _storage(kind: pa.DataType) -> Storage:
@@ -143,29 +166,7 @@ def _storage(kind: pa.DataType) -> Storage:
         return "number"
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         return "date"
-    if pa.types.is_dictionary(kind) or pa.types.is_boolean(kind) or pa.types.is_time(kind):
+    if pa.types.is_dictionary(kind) or pa.types.is_boolean(kind):
         return "category"
-    written = kind in (pa.string(), pa.large_string(), pa.string_view())
-    return "string" if written or pa.types.is_duration(kind) else "other"
-
-
-def _holds_vectors(kind: pa.DataType) -> bool:
-    is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-    return is_list and is_number(kind.value_type)
-
-
-def _width(read: Read, place: int) -> int:
-    """Of the first lists, or 0 if they differ."""
-    for (cells,) in read([place], FIRST_ROWS):
-        if lengths := set(pc.list_value_length(cells).to_pylist()) - {None}:
-            return lengths.pop() if len(lengths) == 1 else 0
-    return 0
-
-
-def _vectors(name: str, cells: pa.Array, width: int) -> np.ndarray:
-    """(width, rows), with NaN for a null list."""
-    if lengths := set(pc.list_value_length(cells).unique().to_pylist()) - {None, width}:
-        raise ValueError(f"Column {name!r} has lists of {width} numbers and of {lengths.pop()}.")
-    matrix = np.full((width, len(cells)), np.nan)
-    matrix[:, flags(cells.is_valid())] = as_floats(cells.flatten()).reshape(-1, width).T
-    return matrix
+    timed = pa.types.is_duration(kind) or pa.types.is_time(kind)
+    return "string" if timed or kind in (pa.string(), pa.large_string()) else "other"

@@ -6,7 +6,8 @@ import unicodedata
 from datetime import UTC, datetime
 from decimal import Decimal
 
-MISSING = ("", "na", "n/a", "nan", "null", "?", "#n/a", "<na>")
+MISSING = ("", "na", "n/a", "nan", "null", "?", "#n/a", "<na>", ".", "\\n")
+UNCOMPUTED = "#FORMULA!"  # stands for a workbook's formula that has no stored value
 BOOLEANS = {"false": "0", "true": "1"}
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 MAX_VALUE_LENGTH = 400  # longer text is no number or date
@@ -14,15 +15,22 @@ USUAL_FIRST_YEAR = 1969  # of the hundred that two digits stand for, as in POSIX
 
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\u200b\ufeff]")
 _LOOKALIKES = str.maketrans("\u2212\u2019", "-'")
-_ID_NAME = re.compile(r"(.*\W)?(id|uuid)|index|row\W?(names?|number)|unnamed: 0")
+_ID_NAME = re.compile(
+    r"(.*\W)?(id|uuid)|index|row\W?(names?|number)|unnamed: 0"
+    r"|(u?subj|subject|patient|participant|respondent|customer|user)\W?(id|no\.?|number|code)?"
+)
+_SHEET_ERROR = re.compile(r"#[A-Z][A-Z/0_]+[!?]")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,3})?", re.ASCII)
 _WHOLE_NUMBER = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:\.0+)?", re.ASCII)
 _NUMBER = {
     style: re.compile(
         rf"[+-]?((\d+([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?"
-        rf"|[1-9]\d{{0,2}}([ '{group}]\d{{3}})+([{mark}]\d*)?)"
+        rf"|[1-9]\d{{0,2}}([ '{group}]\d{{3}})+([{mark}]\d*)?{lakhs})"
     )
-    for style, mark, group in (("point", ".", ","), ("comma", ",", "."))
+    for style, mark, group, lakhs in (
+        ("point", ".", ",", r"|[1-9]\d?(,\d\d)+,\d{3}(\.\d*)?"),
+        ("comma", ",", ".", ""),
+    )
 }
 CURRENCY = re.compile(r"[a-z]{0,2}\$|[€£¥₹₩₽₺₪₱฿]|\b(?:usd|eur|gbp|jpy|chf|cny|inr|cad|aud)\b")
 # These can be nothing but units. In "2m" or "2 million", the letters may be part of the number.
@@ -38,7 +46,7 @@ _BETWEEN = r"(?:[-/., 年月]+|(?<=\d)(?=[a-z])|(?<=[a-z])(?=\d))"
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"(\d{{1,4}}|[a-z]{{3,9}}){_BETWEEN}(\d{{1,2}}|[a-z]{{3,9}}){_BETWEEN}(\d{{1,4}})日?"
-    r"(?:,?[ t](\d\d?)"
+    r"(?:,?[ t:](\d\d?)"
     r"(?::(\d\d)(?::(\d\d(?:\.\d+)?))?)? ?([ap]m)? ?(?:z|utc|gmt)?(?:([+-])(\d\d?):?(\d\d)?)?)?"
 )
 _YEAR_MAY_LEAD = re.compile(r"\d\d[-/.]\d\d[-/.]\d\d(?!\d)")
@@ -66,6 +74,11 @@ def is_id_name(name: str) -> bool:
 
 def is_missing(text: str | None) -> bool:
     return text is None or folded(text) in MISSING
+
+
+def is_sheet_error(text: str) -> bool:
+    """Such as #DIV/0!."""
+    return bool(_SHEET_ERROR.fullmatch(text.strip()))
 
 
 def category_key(text: str, keep_case: bool = False) -> str:
@@ -98,6 +111,12 @@ def is_unit(text: str) -> bool:
     """As a row of units spells one."""
     text = folded(text)
     return bool(re.fullmatch(r"[(\[].+[)\]]|[%gmls]", text) or SURE_UNIT.fullmatch(text))
+
+
+def is_implied(unit: str, name: str) -> bool:
+    """Whether the bare numbers of a column with this name can be taken to be in this unit."""
+    words = re.findall(r"[^\W\d_]+(?:/[^\W\d_]+)?|°\w?", folded(name))
+    return bool(CURRENCY.fullmatch(unit)) or unit in map(singular, words)
 
 
 def may_be_a_share(text: str) -> bool:

@@ -14,9 +14,10 @@ from jax_linclass.functions.scores import ABSENT_BIAS
 from jax_linclass.rows.block import Block, Rows
 from jax_linclass.runtime.arrays import eps_of
 from jax_linclass.solver.conjugate_gradient import conjugate_gradient
-from jax_linclass.solver.objective import Problem, Theta, hessian_times
+from jax_linclass.solver.objective import PerColumn, Problem, Theta, hessian_times
 
 MAX_PROJECTIONS = 40
+MOST_SUSPECTS = 16
 RULED_OUT = 7.0  # a class this far below a row's own, in logits, may be on its way to infinity
 LEVEL = 0.01
 # A direction is tried with its smallest parts taken for rounding, up to these powers of eps.
@@ -82,6 +83,19 @@ def separating_direction(
             )[0]
         )
     return None
+
+
+def without_bystanders(rows: Rows, problem: Problem, direction: Theta, shift: PerColumn) -> Theta:
+    """Only the columns that separate by themselves, if any do. `shift` is what each has lost.
+
+    Beside a bias, lowering one dummy is the same as raising all the others of its category.
+    """
+    columns = np.argsort(-abs(direction[:, :-1]).max(axis=0), kind="stable")[:MOST_SUSPECTS]
+    alone = np.zeros((len(direction), len(columns), direction.shape[1]), direction.dtype)
+    alone[:, np.arange(len(columns)), columns] = direction[:, columns]
+    alone[..., -1] = direction[:, columns] * shift[columns]
+    guilty = separates(rows, problem, alone)
+    return alone[:, guilty].sum(axis=1) if guilty.any() else direction
 
 
 def _rivals(

@@ -82,6 +82,8 @@ def test_durations_are_read_as_pandas_and_python_write_them(seconds):
 def test_embeddings_in_text_equal_those_in_a_frame(tmp_path):
     lists = [None, *RNG.normal(size=(119, 30)).round(3)]
     oracle.assert_close(fitted(saved(tmp_path, lists)), fitted(PLAIN.assign(v=lists)))
+    views = pd.arrays.ArrowExtensionArray(pa.array(lists, pa.list_view(pa.float64())))
+    oracle.assert_close(fitted(PLAIN.assign(v=views)), fitted(PLAIN.assign(v=lists)))
     with pytest.raises(ValueError, match="cut short"):
         fitted(saved(tmp_path, [np.ones(2000)] * 120))
 
@@ -92,7 +94,6 @@ def test_embeddings_in_text_equal_those_in_a_frame(tmp_path):
         pa.array([*map(Decimal, VALUES.tolist())], pa.decimal64(9, 1)),
         pa.array(VALUES * 10**6, pa.timestamp("s", "Mars/Olympus")),
         pa.array([time(0, v // 120, v % 120 // 2, v % 2 * 500_000) for v in VALUES.tolist()]),
-        pa.array(VALUES[:, None].tolist(), pa.list_view(pa.int32())),
         pa.FixedShapeTensorArray.from_numpy_ndarray(VALUES.reshape(-1, 1, 1)),
     ],
     ids=lambda column: str(column.type),

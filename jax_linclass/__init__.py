@@ -17,6 +17,9 @@ if not _IS_COMMAND:
         predict,
         predict_proba,
     )
+    from jax_linclass.functions.scoring import score
+    from jax_linclass.inference.effects import MarginalEffects, marginal_effects
+    from jax_linclass.inference.firth import fit_firth
     from jax_linclass.inference.influence import Influence, influence
     from jax_linclass.inference.intervals import predict_interval
     from jax_linclass.inference.standard_errors import covariance, standard_errors
@@ -32,9 +35,10 @@ if not _IS_COMMAND:
     from jax_linclass.training.train import train
 
 __all__ = [
-    "ConvergenceError", "CrossValidation", "Fit", "History", "Influence", "Metrics", "Params",
-    "SeparationError", "Status", "Summary", "TrainState", "TrainingError", "bootstrap",
-    "check_grad", "covariance", "cross_validate", "fit", "fit_many", "fit_multilabel", "grad",
-    "influence", "init_params", "init_state", "logits", "loss", "path", "predict",
-    "predict_interval", "predict_proba", "standard_errors", "summary", "train", "train_step",
+    "ConvergenceError", "CrossValidation", "Fit", "History", "Influence", "MarginalEffects",
+    "Metrics", "Params", "SeparationError", "Status", "Summary", "TrainState", "TrainingError",
+    "bootstrap", "check_grad", "covariance", "cross_validate", "fit", "fit_firth", "fit_many",
+    "fit_multilabel", "grad", "influence", "init_params", "init_state", "logits", "loss",
+    "marginal_effects", "path", "predict", "predict_interval", "predict_proba", "score",
+    "standard_errors", "summary", "train", "train_step",
 ]  # fmt: skip

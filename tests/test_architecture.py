@@ -1,6 +1,7 @@
 import ast
 import inspect
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import jax_linclass as lc
+from jax_linclass.core import gradients, step
 
 PACKAGE = Path(lc.__file__).parent
 LAYERS = """choices core runtime inputs rows functions solver output training research inference
@@ -53,9 +55,15 @@ def test_every_public_name_has_a_docstring_and_is_in_the_manual():
         assert not getattr(lc, name).__doc__.startswith(f"{name}(") and name in manual
 
 
-def test_public_functions_show_their_formula_and_own_their_keywords():
-    assert "p - y" in inspect.getsource(lc.grad) and "jnp.mean" in inspect.getsource(lc.loss)
-    assert "optax.apply_updates" in inspect.getsource(lc.train_step)
+def test_docstrings_list_only_arguments_that_exist():
+    functions = [getattr(lc, name) for name in filter(str.islower, lc.__all__)]
+    for fn in (*functions, gradients.loss, gradients.grad, step.train_step):
+        listed = inspect.getdoc(fn).partition("Args:")[2].partition("\n\n")[0]
+        names = ", ".join(re.findall(r"^ {4}(\w[\w, ]*): ", listed, re.M))
+        assert {*re.findall(r"\w+", names)} <= {*inspect.signature(fn).parameters}, fn
+
+
+def test_public_functions_own_their_keywords():
     for name in filter(str.islower, lc.__all__):
         with pytest.raises(TypeError, match=rf"^{name}\(\) got an unexpected keyword .*'lambd'"):
             getattr(lc, name)(lambd=1)

@@ -2,6 +2,7 @@ import re
 import runpy
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
@@ -15,13 +16,16 @@ def examples(page):
 
 
 @pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
-def test_a_lesson_holds_its_claims_and_draws_its_figure_and_its_answers_are_right(
+def test_a_lesson_holds_its_claims_and_draws_its_figures_and_its_answers_are_right(
     lesson, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     with np.printoptions():  # a lesson may change them
         runpy.run_path(str(lesson.parent / "solutions" / lesson.name))  # which runs the lesson
-    assert (tmp_path / f"{lesson.stem}.png").stat().st_size > 10_000
+    plt.close("all")
+    figures = [*tmp_path.glob(f"{lesson.name[:3]}*.png")]
+    assert len(figures) == lesson.read_text(encoding="utf-8").count(".savefig(") > 0
+    assert all(figure.stat().st_size > 10_000 for figure in figures)
 
 
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda path: path.stem)

@@ -28,7 +28,7 @@ MISTAKES = [
     (lambda: lc.predict(PARAMS._asdict(), X), r"Params\(\*\*params\)"),
     (lambda: lc.grad(lc.Params(np.ones(4), 0.0), X, Y), r"w\[:, None\]"),
     (lambda: lc.predict(lc.Params(np.ones((3, 4)), np.ones(3)), X), r"w\.T"),
-    (lambda: lc.loss(lc.path(X, Y, [1, 2]).params, X, Y), "jax.vmap"),
+    (lambda: lc.grad(lc.path(X, Y, [1, 2]).params, X, Y), "jax.vmap"),
     (lambda: lc.init_params(X.shape, 2), r"x\.shape\[1\]"),
     (lambda: lc.init_state(PARAMS, 0.1), r"optax\.sgd\(0\.1\)"),
     (lambda: lc.train_step(STATE, X, Y, 0.3), r"optax\.sgd\(0\.3\)"),

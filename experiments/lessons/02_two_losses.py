@@ -1,10 +1,10 @@
 # %% [markdown]
 # # 2. Cross-entropy against squared error
 #
-# How wrong is the probability `p` for the label `y`? Two answers:
+# How wrong is the probability $p$ for the label $y$? Two answers:
 #
-# - squared error, `(p - y)^2`
-# - cross-entropy, `-y log p - (1 - y) log(1 - p)`
+# - squared error, $(p - y)^2$
+# - cross-entropy, $-y \log p - (1 - y) \log(1 - p)$
 #
 # Both are in `jax_linclass/core/losses.py`. With one feature there are two parameters, so we can
 # look at the whole of each loss.
@@ -49,11 +49,19 @@ for kind in KINDS:
     print(f"{kind}: the least curvature on the grid is {least_bend[kind]:+.4f}")
 assert least_bend["cross_entropy"] > -1e-6 and least_bend["squared_error"] < -0.01
 
+heights = {kind: jax.vmap(loss_at, (0, None))(points, kind).reshape(61, 61) for kind in KINDS}
+figure, panels = plt.subplots(1, 2, figsize=(10, 4.4), subplot_kw={"projection": "3d"})
+for axes, kind in zip(panels, KINDS):
+    axes.plot_surface(grid[..., 0], grid[..., 1], heights[kind], cmap="viridis")
+    axes.set(xlabel="w", ylabel="b", title=kind.replace("_", " "))
+    axes.view_init(25, -25)
+figure.savefig("02_surfaces.png")
+
 # %% [markdown]
 # ## The other stalls
 #
-# In the logit, the slope of the cross-entropy is `p - y`. That of squared error is
-# `2 (p - y) p (1 - p)`, which vanishes when the model is sure, even when it is sure and wrong.
+# In the logit, the slope of the cross-entropy is $p - y$. That of squared error is
+# $2 (p - y) \, p (1 - p)$, which vanishes when the model is sure, even when it is sure and wrong.
 # So we start from a model that is sure that every row is of class 1.
 
 # %%
@@ -76,25 +84,19 @@ for kind in KINDS:
 assert np.isclose(loss_at(trails["cross_entropy"][-1], "cross_entropy"), lc.fit(x, y).objective)
 assert accuracy["squared_error"] == y.mean()  # it still says 1 for every row
 
-# %%
-figure = plt.figure(figsize=(10, 8), layout="constrained")
-for place, kind in enumerate(KINDS, 1):
-    heights = jax.vmap(loss_at, (0, None))(points, kind).reshape(61, 61)
-    solid = figure.add_subplot(2, 2, place, projection="3d", xlabel="w", ylabel="b")
-    solid.plot_surface(grid[..., 0], grid[..., 1], heights, cmap="viridis")
-    solid.set_title(kind.replace("_", " "))
-    solid.view_init(25, -25)
-    flat = figure.add_subplot(2, 2, place + 2, xlabel="w", ylabel="b")
-    flat.contourf(grid[..., 0], grid[..., 1], heights, 25)
-    flat.plot(*trails[kind].T, ".-", color="white", label="300 steps")
-    flat.plot(*trails[kind][-1], "*", color="red", markersize=12, label="the end")
-    flat.legend(loc="lower left", facecolor="lightgrey")
-figure.savefig("02_two_losses.png")
+figure, panels = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
+for axes, kind in zip(panels, KINDS):
+    axes.contourf(grid[..., 0], grid[..., 1], heights[kind], 25)
+    axes.plot(*trails[kind].T, ".-", color="white", label="300 steps")
+    axes.plot(*trails[kind][-1], "*", color="red", markersize=12, label="the end")
+    axes.set(xlabel="w", ylabel="b", title=kind.replace("_", " "))
+    axes.legend(loc="lower left", facecolor="lightgrey")
+figure.savefig("02_descents.png")
 
 # %% [markdown]
 # ## Exercises
 #
-# 1. The focal loss of a row is `-(1 - q)^2 log q`, where `q` is the probability of its own class.
+# 1. The focal loss of a row is $-(1 - q)^2 \log q$, where $q$ is the probability of its own class.
 #    Write its mean as `focal(params, x, y)`, and see from `jax.hessian` whether it is convex here.
 # 2. Train on it from the sure and wrong start, with `lc.train(..., loss_fn=focal)`. Does it stall
 #    as squared error did?

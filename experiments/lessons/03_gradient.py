@@ -1,14 +1,14 @@
 # %% [markdown]
 # # 3. The gradient by hand
 #
-# The loss of a row is `-y log p - (1 - y) log(1 - p)`, with `p = sigmoid(z)` and `z = x @ w + b`.
-# By the chain rule:
+# The loss of a row is $\ell = -y \log p - (1 - y) \log(1 - p)$, where $p$ is the sigmoid of
+# $z = x \cdot w + b$. The chain rule has three links, and the second cancels the first's
+# denominator:
 #
-# - the derivative of the loss in `p` is `(p - y) / (p (1 - p))`
-# - that of `p` in `z` is `p (1 - p)`, which cancels the denominator
-# - that of `z` in `w` is `x`, and in `b` it is 1
+# $$\frac{\partial \ell}{\partial p} = \frac{p - y}{p (1 - p)} \qquad
+# \frac{\partial p}{\partial z} = p (1 - p) \qquad \frac{\partial z}{\partial w} = x$$
 #
-# So the gradient in `w` is the mean of `x (p - y)`. The library's own is `grad` in
+# So the gradient is the mean of $x (p - y)$ in $w$, and of $p - y$ in $b$. The library's own is in
 # `jax_linclass/core/gradients.py`. Here is yours, to change as you like.
 
 # %%
@@ -64,6 +64,13 @@ forward_error, central_error = abs(forward / exact - 1), abs(central / exact - 1
 print(f"at best: forward {forward_error.min():.0e}, central {central_error.min():.0e}")
 assert central_error.min() < 1e-9 and central_error.min() < forward_error.min()
 
+figure, axes = plt.subplots(figsize=(6, 3.6), layout="constrained")
+axes.loglog(nudges, forward_error, ".-", label="forward")
+axes.loglog(nudges, central_error, ".-", label="central")
+axes.set(xlabel="nudge", ylabel="relative error", title="Finite differences")
+axes.legend()
+figure.savefig("03_finite_differences.png")
+
 # %% [markdown]
 # ## A wrong one, caught
 #
@@ -95,24 +102,19 @@ for candidate in candidates:
         print(f"{candidate.__name__}: {problem}")
 assert caught == [off_by_one, forgets_the_sigmoid]
 
-# %%
-figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
-left.loglog(nudges, forward_error, ".-", label="forward")
-left.loglog(nudges, central_error, ".-", label="central")
-left.set(xlabel="nudge", ylabel="relative error", title="Finite differences")
-left.legend()
-right.barh([c.__name__ for c in candidates], np.maximum(errors, 1e-16), log=True)
-right.axvline(1e-3, color="red", linestyle=":", label="train stops here")
-right.set(xlabel="relative error against jax.grad", xlim=(1e-17, 10), title="check_grad")
-right.legend(loc="lower left", bbox_to_anchor=(0.3, 0.08))
-figure.savefig("03_gradient.png")
+figure, axes = plt.subplots(figsize=(6, 3.6), layout="constrained")
+axes.barh([c.__name__ for c in candidates], np.maximum(errors, 1e-16), log=True)
+axes.axvline(1e-3, color="red", linestyle=":", label="train stops here")
+axes.set(xlabel="relative error against jax.grad", xlim=(1e-17, 10), title="check_grad")
+axes.legend(loc="lower left", bbox_to_anchor=(0.3, 0.08))
+figure.savefig("03_check_grad.png")
 
 # %% [markdown]
 # ## Exercises
 #
-# 1. Label smoothing trains on `0.9 y + 0.05` in place of `y`. Write that loss with `lc.loss`, and
+# 1. Label smoothing trains on $0.9 y + 0.05$ in place of $y$. Write that loss with `lc.loss`, and
 #    its gradient by hand. `lc.check_grad(params, x, y, your_gradient, your_loss)` must be tiny.
-# 2. Do the same for the focal loss, `-(1 - q)^2 log q`, where `q` is the probability of the row's
+# 2. Do the same for the focal loss, $-(1 - q)^2 \log q$, where $q$ is the probability of the row's
 #    own class. Then train with `lc.train(..., grad_fn=..., loss_fn=...)`, which checks it too.
 #
 # The answers are in `solutions/03_gradient.py`.

@@ -2,12 +2,14 @@
 # # 4. Softmax
 #
 # With more than two classes, each gets a column of weights and a logit of its own. Softmax turns
-# the logits into probabilities: `p_k = exp(z_k) / sum(exp(z))`.
+# the logits into probabilities:
+#
+# $$p_k = \frac{e^{z_k}}{\sum_j e^{z_j}}$$
 #
 # ## Four pixels
 #
-# Our pictures have 2 x 2 pixels and show a dog, a cat or a chicken. So `w` is 4 x 3. The label is
-# *one-hot*: all of its probability is on the true class.
+# Our pictures have $2 \times 2$ pixels and show a dog, a cat or a chicken. So $w$ is $4 \times 3$.
+# The label is *one-hot*: all of its probability is on the true class.
 
 # %%
 import numpy as np
@@ -38,7 +40,7 @@ assert np.allclose(lc.predict_proba(params, x), p) and np.isclose(lc.loss(params
 assert np.allclose(lc.grad(params, x, y).w, gradient.w)
 
 # %% [markdown]
-# The gradient is `x (p - y)`, just as with two classes. A step against it adds some of the
+# The gradient is $x (p - y)^\top$, just as with two classes. A step against it adds some of the
 # picture to the cat's column and takes some from the others.
 
 # %%
@@ -51,7 +53,9 @@ assert (before, after) == ("dog", "cat")
 # ## Two classes
 #
 # Adding one number to all logits changes no probability: only differences count. With two classes
-# there is one difference, and `softmax(z)_1 = sigmoid(z_1 - z_0)`. That is logistic regression.
+# there is one difference, and that is logistic regression:
+#
+# $$p_1 = \frac{e^{z_1}}{e^{z_0} + e^{z_1}} = \frac{1}{1 + e^{-(z_1 - z_0)}}$$
 
 # %%
 assert np.allclose(lc.predict_proba(lc.Params(w, b + 100), x), p)
@@ -64,8 +68,8 @@ assert np.allclose(lc.predict_proba(two_columns, x), lc.predict_proba(one_column
 # %% [markdown]
 # ## Sixty-four pixels
 #
-# Nothing changes for handwritten digits but the shape: `w` is 64 x 10. Each column, folded back
-# into a picture, shows where ink speaks for its digit (red) and against it (blue).
+# Nothing changes for handwritten digits but the shape: $w$ is $64 \times 10$. Each column, folded
+# back into a picture, shows where ink speaks for its digit (red) and against it (blue).
 
 # %%
 pixels, digits = load_digits(return_X_y=True)
@@ -82,7 +86,7 @@ figure
 # %% [markdown]
 # ## Exercises
 #
-# 1. Take the first class's column from every column of `w`, and its bias from every bias. Which
+# 1. Take the first class's column from every column of $w$, and its bias from every bias. Which
 #    probabilities change? Check with `lc.predict_proba`.
 # 2. `lc.fit_multilabel` fits each digit against the rest. Do those ten probabilities add up to 1?
 #    Is the likeliest digit right as often as under softmax?

@@ -1,8 +1,8 @@
 # %% [markdown]
 # # 5. Descent
 #
-# At the optimum the gradient, the mean of `x (p - y)`, is zero. In linear regression that equation
-# is linear in `w`, and one solve gives the answer. Here `w` is inside the sigmoid, and no formula
+# At the optimum the gradient, the mean of $x (p - y)$, is zero. In linear regression that equation
+# is linear in $w$, and one solve gives the answer. Here $w$ is inside the sigmoid, and no formula
 # gets it out. The least-squares formula, even at its best scale, is not at the optimum:
 
 # %%
@@ -32,9 +32,12 @@ print(f"the optimum is {optimum.objective:.4f}, and least squares is {formula:.4
 assert formula > 0.005
 
 # %% [markdown]
-# So we go downhill in steps: `w <- w - rate * gradient`. That is `train_step` with `optax.sgd`,
-# in `jax_linclass/core/step.py`. `fit` takes far fewer steps by using curvature, and is our
-# yardstick.
+# So we go downhill in steps, at a learning rate $\eta$:
+#
+# $$w \leftarrow w - \eta \, \nabla_w \text{objective}$$
+#
+# That is `train_step` with `optax.sgd`, in `jax_linclass/core/step.py`. `fit` takes far fewer steps
+# by using curvature, as lesson 8 shows, and is our yardstick.
 
 # %%
 EPOCHS = 60
@@ -49,6 +52,15 @@ def run(rate, batch_size):
     return np.array([excess(lc.Params(w, b)) for w, b in zip(*jax.device_get(history.monitored))])
 
 
+def draw(trails, title):
+    figure, axes = plt.subplots(figsize=(6, 3.6), layout="constrained")
+    for name, trail in trails.items():
+        axes.semilogy(np.arange(1, EPOCHS + 1), trail, label=name)
+    axes.set(xlabel="epoch", ylabel="objective - optimum", title=title)
+    axes.legend()
+    return figure
+
+
 # %% [markdown]
 # ## The learning rate
 #
@@ -59,6 +71,7 @@ by_rate = {f"rate {rate}": run(jnp.float32(rate), len(y)) for rate in (0.03, 3, 
 small, middle, large = (trail[-1] for trail in by_rate.values())
 print(f"above the optimum: {small:.1e}, {middle:.1e} and {large:.1e}")
 assert middle < small / 100 and middle < large / 100
+draw(by_rate, "The whole batch").savefig("05_rates.png")
 
 # %% [markdown]
 # ## Minibatches
@@ -72,6 +85,7 @@ whole, mini = by_batch.values()
 print(f"after 3 epochs: {whole[2]:.1e} with the whole batch, {mini[2]:.1e} with minibatches")
 assert mini[2] < whole[2] / 10
 assert np.median(mini[40:]) > np.median(mini[20:40]) / 3  # it has stopped improving
+draw(by_batch, "At the rate 0.3").savefig("05_batches.png")
 
 # %% [markdown]
 # ## Schedules
@@ -90,17 +104,7 @@ for name, trail in by_schedule.items():
     print(f"{name}: {trail[-1]:.1e} above the optimum")
 print(f"fit: {optimum.n_iter} steps")
 assert by_schedule["cosine"][-1] < np.median(mini[40:]) / 10
-
-# %%
-figure, panels = plt.subplots(1, 3, figsize=(11, 3.6), sharey=True, layout="constrained")
-titles = "Whole batch", "Rate 0.3", "Batches of 16, from rate 0.3"
-for axes, title, trails in zip(panels, titles, (by_rate, by_batch, by_schedule)):
-    for name, trail in trails.items():
-        axes.semilogy(np.arange(1, EPOCHS + 1), trail, label=name)
-    axes.set(xlabel="epoch", title=title)
-    axes.legend()
-panels[0].set_ylabel("objective - optimum")
-figure.savefig("05_descent.png")
+draw(by_schedule, "Batches of 16, from the rate 0.3").savefig("05_schedules.png")
 
 # %% [markdown]
 # ## Exercises

@@ -4,7 +4,8 @@
 # ## Overfitting
 #
 # With 100 rows and 60 features, of which 5 matter, a model can fit the noise. Adding
-# `l2 / 2 * sum(w**2)` to the loss makes every weight pay its way. `path` fits a grid of penalties.
+# $\frac{\lambda}{2} \sum_j w_j^2$ to the loss makes every weight pay its way. In the code,
+# $\lambda$ is `l2`, and `path` fits a grid of its values.
 
 # %%
 import jax
@@ -21,8 +22,8 @@ labels = (rows[:, :5].sum(axis=1) + rng.logistic(size=len(rows)) > 0).astype(int
 seen, unseen = (rows[:100], labels[:100]), (rows[100:], labels[100:])
 
 grid = np.logspace(-5, 2, 22)
-models = [lc.Params(w, b) for w, b in zip(*lc.path(*seen, l2=grid).params)]
-seen_loss, unseen_loss = (np.array([lc.loss(m, *part) for m in models]) for part in (seen, unseen))
+models = lc.path(*seen, l2=grid).params
+seen_loss, unseen_loss = lc.loss(models, *seen), lc.loss(models, *unseen)  # one for each model
 
 best = unseen_loss.argmin()
 print(f"l2 = 1e-5: the loss is {seen_loss[0]:.3f} on seen rows and {unseen_loss[0]:.3f} on unseen")
@@ -38,10 +39,18 @@ chosen = lc.cross_validate(jax.random.key(0), *seen, l2=grid).best
 print(f"cross-validation picks l2 = {grid[chosen]:.2g}, with {unseen_loss[chosen]:.3f} on unseen")
 assert unseen_loss[chosen] < 1.1 * unseen_loss[best]
 
+figure, axes = plt.subplots(figsize=(6, 3.6), layout="constrained")
+axes.semilogx(grid, seen_loss, label="seen rows")
+axes.semilogx(grid, unseen_loss, label="unseen rows")
+axes.axvline(grid[chosen], color="grey", linestyle=":", label="cross-validated")
+axes.set(xlabel="l2", ylabel="loss", title="Overfitting")
+axes.legend()
+figure.savefig("06_overfitting.png")
+
 # %% [markdown]
 # ## Separable data has no optimum
 #
-# If some line has every row on its right side, doubling `w` and `b` keeps the line and makes every
+# If some line has every row on its right side, doubling $w$ and $b$ keeps the line and makes every
 # row surer. The loss falls towards zero and never gets there.
 
 # %%
@@ -59,7 +68,7 @@ else:
     raise AssertionError("fit should have refused")
 
 # %% [markdown]
-# Descent on such data never settles: `w` grows like the logarithm of the step count, so its value
+# Descent on such data never settles: $w$ grows like the logarithm of the step count, so its value
 # tells only when you stopped. Any penalty gives it somewhere to stop.
 
 # %%
@@ -78,23 +87,17 @@ free, penalised = jax.vmap(weight_by_step)(jnp.array([0.0, 0.01]))
 assert np.isclose(free[9999] - free[999], np.log(10), atol=0.05)
 assert np.isclose(penalised[-1], lc.fit(x, y, l2=0.01).params.w[0, 0], atol=1e-3)
 
-# %%
-figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
-left.semilogx(grid, seen_loss, label="seen rows")
-left.semilogx(grid, unseen_loss, label="unseen rows")
-left.axvline(grid[chosen], color="grey", linestyle=":", label="cross-validated")
-left.set(xlabel="l2", ylabel="loss", title="Overfitting")
-left.legend()
-right.semilogx(np.arange(1, 10_001), free, label="no penalty")
-right.semilogx(np.arange(1, 10_001), penalised, label="l2 = 0.01")
-right.set(xlabel="step", ylabel="w", title="Descent on separable rows")
-right.legend()
-figure.savefig("06_penalty.png")
+figure, axes = plt.subplots(figsize=(6, 3.6), layout="constrained")
+axes.semilogx(np.arange(1, 10_001), free, label="no penalty")
+axes.semilogx(np.arange(1, 10_001), penalised, label="l2 = 0.01")
+axes.set(xlabel="step", ylabel="w", title="Descent on separable rows")
+axes.legend()
+figure.savefig("06_separable.png")
 
 # %% [markdown]
 # ## Exercises
 #
-# 1. An L1 penalty, `l1 * sum(|w|)`, sets weights to exactly zero. Choose it with
+# 1. An L1 penalty, $\lambda \sum_j |w_j|$, sets weights to exactly zero. Choose it with
 #    `lc.cross_validate(..., l1="auto")`. Does it beat L2 on the unseen rows here, and why?
 # 2. Pass `one_standard_error=True`. Are more weights left, or fewer?
 #

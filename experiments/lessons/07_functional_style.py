@@ -92,47 +92,18 @@ for expected in curves[1]:  # the same as Python's loop
     state, metrics = lc.train_step(state, x, y, optimizer=sgd)
     assert np.isclose(metrics.loss, expected, atol=1e-5)
 
-# %% [markdown]
-# ## A derivative through a whole fit
-#
-# `fit` is a function too, from a penalty to the best weights. So the held-out loss has a slope in
-# the penalty, and we can descend on that in place of searching a grid.
-
-
-# %%
-@jax.jit
-@jax.value_and_grad
-def held_out(log_l2):
-    return lc.loss(lc.fit(x, y, l2=jnp.exp(log_l2), n_classes=2).params, *held)
-
-
-trail = [jnp.float32(-8)]
-for _ in range(25):
-    trail.append(trail[-1] - 15 * held_out(trail[-1])[1])
-
-grid = jnp.linspace(-9, 1, 41)
-values, slopes = np.array([held_out(point) for point in grid]).T
-print(f"descent finds l2 = {np.exp(trail[-1]):.3f}, a grid {np.exp(grid[values.argmin()]):.3f}")
-assert np.allclose(np.gradient(values, grid)[1:-1], slopes[1:-1], atol=1e-3)
-assert held_out(trail[-1])[0] <= values.min() + 1e-4
-
-# %%
-figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
-left.plot(curves.T, label=[f"rate {rate:g}" for rate in rates])
-left.set(xlabel="step", ylabel="loss", title="Three models, one vmap")
-left.legend()
-right.semilogx(np.exp(grid), values, label="a grid of fits")
-right.plot(np.exp(trail), [held_out(point)[0] for point in trail], "o", label="descent on l2")
-right.set(xlabel="l2", ylabel="held-out loss", title="A derivative through fit")
-right.legend()
-figure.savefig("07_functional_style.png")
+figure, axes = plt.subplots(figsize=(6, 3.6), layout="constrained")
+axes.plot(curves.T, label=[f"rate {rate:g}" for rate in rates])
+axes.set(xlabel="step", ylabel="loss", title="Three models, one vmap")
+axes.legend()
+figure.savefig("07_three_models.png")
 
 # %% [markdown]
 # ## Exercises
 #
 # 1. Train with eight keys in one `jax.vmap`. Check one of the runs against a plain call, and pass
 #    all eight models to `lc.predict` at once.
-# 2. Take `jax.grad` of the held-out loss in `fit`'s `sample_weight`. Drop the ten rows that it says
-#    do most harm. Does the held-out loss fall?
+# 2. Private training clips each row's gradient to a length of at most 1 before it takes the mean.
+#    Write that with `jax.vmap`. What does `lc.check_grad` say of it?
 #
 # The answers are in `solutions/07_functional_style.py`.

@@ -121,10 +121,15 @@ def scaling(problem: Problem, precision: str, seconds: float) -> Iterator[Measur
 
 
 # Both gradients take the rows in the same blocks.
-_AUTODIFF = guarded.on_batch(partial(blocked.in_blocks, jax.grad(gradients.loss)))
+@jax.jit
+def _autodiff(params: Params, x: Array, y: Array) -> Params:
+    rest = guarded.for_the_core(params, x, y)
+    return blocked.in_blocks(jax.grad(gradients.loss), params, x, *rest, "cross_entropy")
+
+
 TASKS: dict[str, Task] = {
     "grad": partial(_gradient, "grad by hand", guarded.grad),
-    "autodiff": partial(_gradient, "jax.grad", _AUTODIFF),
+    "autodiff": partial(_gradient, "jax.grad", _autodiff),
     "step": partial(_gradient, "train step", partial(_step, False)),
     "verified": partial(_gradient, "verified step", partial(_step, True)),
     "epochs": epochs,

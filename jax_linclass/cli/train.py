@@ -50,6 +50,9 @@ def train_command(
     keep_case: Annotated[bool, Option("--keep-case", help="Tell 'a' from 'A'.")] = False,
     l2: Annotated[float | None, Option(help="The L2 penalty. By default, 1 / rows.")] = None,
     l1: Annotated[float | None, Option(help="The L1 penalty.")] = None,
+    firth: Annotated[
+        bool, Option("--firth", help="Firth's fit, for small or separated samples.")
+    ] = False,
     cv: Annotated[
         Literal["l2", "l1"] | None, Option(help="Choose this penalty by cross-validation.")
     ] = None,
@@ -87,7 +90,16 @@ def train_command(
     descent = files.Descent(**given) if sgd or given else None
     form = files.Format(encoding, header, decimal, dates, quotes, odd_rows, sheet)
     columns = _split(use), _split(drop), _split(categories)
-    more: Any = _split(numbers), pool, class_weight, threshold, positive, group, sampling_weights
+    more: Any = (
+        _split(numbers),
+        pool,
+        class_weight,
+        threshold,
+        positive,
+        group,
+        sampling_weights,
+        firth,
+    )
     settings = files.Settings(*columns, weight, keep_case, l2, l1, cv, descent, seed, form, *more)
     pictures = output.plot_paths(
         plots, "history", "boundary", "confusion", "calibration", "path", "cross-validation"
@@ -118,8 +130,8 @@ def _advising() -> Iterator[None]:
     except SeparationError as error:
         raise ValueError(
             f"The classes are separated by {error.listed()}, so with no penalty there is no "
-            "optimum. Pool rare categories with --pool 30, leave columns out with --drop, or add a "
-            "penalty such as --l2 1e-4."
+            "optimum. Use --firth for finite estimates and intervals, or leave columns out with "
+            "--drop. If several levels are rare, --pool 30 joins them."
         ) from None
     except ConvergenceError:
         raise ValueError(
@@ -173,6 +185,7 @@ def _print(report: dict[str, Any]) -> None:
     say(f"{report['rows']:,} rows used; {report['rows_without_target']:,} with no target left out.")
     chosen = ", chosen by cross-validation" * report["cross_validated"]
     penalties = f"l2 = {report['l2']:.3g}, l1 = {report['l1']:.3g}"
+    penalties = "Firth's penalty" if report["method"] == "firth" else penalties
     say(f"{report['features']:,} features; {penalties}{chosen}.")
     if report["class_weight"]:
         say("Classes weigh alike, so the probabilities are those of equally common classes.")

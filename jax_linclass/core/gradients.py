@@ -1,7 +1,7 @@
 """The objective, its gradient derived by hand, and the check of one against the other.
 
-Row weights average 1 here, and `l2` is a number or a column (d, 1). The public functions of the
-same names see to that, and check their input.
+Each is a formula for one row, which `jax.vmap` applies to all. Row weights average 1 here, and `l2`
+is a number or a column (d, 1). `lc.loss` and `lc.grad` see to that, and check their input.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from jax_linclass.core.losses import (
     curvature_times,
     probabilities,
     residual,
-    targets,
+    target,
 )
 from jax_linclass.core.model import Params, logits
 
@@ -29,21 +29,12 @@ def loss(
     sample_weight: ArrayLike = 1.0,
     kind: str = "cross_entropy",
 ) -> Scalar:
-    """The weighted mean of the row losses, plus the penalty, ().
+    """The weighted mean of the row losses, plus the penalty."""
 
-    Args:
-        x: (n, d).
-        y: class indices (n,), probabilities of class 1 (n,), or one-hot or soft labels (n, K).
-        l2: () or (d,).
-        sample_weight: (n,).
-        kind: "cross_entropy" or "squared_error".
-        total_weight: to divide by in place of the weights' sum, for part of a larger set of rows.
+    def row_loss(z: Float[Array, " k"], y: Shaped[Array, "*K"]) -> Scalar:
+        return LOSSES[kind](z, target(y, z))
 
-    >>> print(lc.loss(Params(w=[[0.0]], b=[0.0]), [[1.0]], [1]).round(4))  # log 2
-    0.6931
-    """
-    z = logits(params, x).T
-    losses = LOSSES[kind](z, targets(y, z))
+    losses = jax.vmap(row_loss)(logits(params, x), y)  # (n,)
     return jnp.mean(sample_weight * losses) + jnp.sum(l2 * params.w * params.w) / 2
 
 
@@ -55,18 +46,17 @@ def grad(
     sample_weight: ArrayLike = 1.0,
     kind: str = "cross_entropy",
 ) -> Params:
-    """The gradient of `loss`, derived by hand: `w` (d, k) and `b` (k,).
+    """The gradient of `loss`: the mean of x (p - y)' in `w`, and of p - y in `b`."""
 
-    >>> lc.grad(Params(w=[[0.0]], b=[0.0]), [[3.0]], [1])  # x (p - y), and p - y
-    Params(w=array([[-1.5]]), b=array([-0.5]))
-    """
-    z = logits(params, x).T
-    p, y = probabilities(z), targets(y, z)
-    slopes = residual(p, y)  # p - y: the slope of each row's loss in its logits, (k, n)
-    if kind == "squared_error":
-        slopes = 2 * curvature_times(p, slopes)
-    slopes *= sample_weight / x.shape[0]
-    return Params(w=(slopes @ x).T + l2 * params.w, b=slopes.sum(axis=1))
+    def row_slope(z: Float[Array, " k"], y: Shaped[Array, "*K"]) -> Float[Array, " k"]:
+        """Of the row's loss in its logits."""
+        p = probabilities(z)
+        error = residual(p, target(y, z))  # p - y
+        return 2 * curvature_times(p, error) if kind == "squared_error" else error
+
+    shares = jnp.reshape(sample_weight, (-1, 1)) / x.shape[0]  # of each row in the mean
+    slopes = shares * jax.vmap(row_slope)(logits(params, x), y)  # (n, k)
+    return Params(w=x.T @ slopes + l2 * params.w, b=slopes.sum(axis=0))
 
 
 def check_grad(
@@ -77,18 +67,7 @@ def check_grad(
     loss_fn: Callable[..., Scalar] = loss,
     size_fn: Callable[..., Params] | None = None,
 ) -> Scalar:
-    """The relative error, (), of `grad_fn(params, x, y)` against `jax.grad` of `loss`.
-
-    A right gradient gives rounding error, even at the optimum. Above 1e-3 it is wrong. `loss_fn` is
-    a loss of your own. Any keywords of `loss` that are given go to both functions.
-
-    >>> zero, x, y = Params(w=[[0.0]], b=[0.0]), [[3.0], [1.0]], [1, 1]
-    >>> print(lc.check_grad(zero, x, y) < 1e-12)
-    True
-    >>> wrong = lambda *args: Params(*(1.01 * part for part in lc.grad(*args)))
-    >>> print(lc.check_grad(zero, x, y, wrong).round(4))
-    0.01
-    """
+    """The relative error of `grad_fn` against `jax.grad` of `loss_fn`. See `relative_error`."""
     by_hand, by_autodiff = grad_fn(params, x, y), jax.grad(loss_fn)(params, x, y)
     return relative_error(by_hand, by_autodiff, (size_fn or term_sizes)(params, x, y))
 
@@ -102,8 +81,9 @@ def term_sizes(
     kind: str = "cross_entropy",
 ) -> Params:
     """How large the terms that add up to `grad` can be: |p - y| is at most 1."""
-    shares = jnp.ones((1, x.shape[0]), params.w.dtype) * sample_weight / x.shape[0]
-    return Params(w=(shares @ abs(x)).T + l2 * abs(params.w), b=shares.sum(axis=1))
+    shares = jnp.reshape(sample_weight, (-1, 1)) * jnp.ones((x.shape[0], 1), params.w.dtype)
+    shares /= x.shape[0]
+    return Params(w=abs(x).T @ shares + l2 * abs(params.w), b=shares.sum(axis=0))
 
 
 def relative_error(found: Params, expected: Params, sizes: Params) -> Scalar:

@@ -30,13 +30,21 @@ def class_shares(t: PerLogit) -> PerClass:
     return namespace(t).concatenate([1 - t, t]) if len(t) == 1 else t
 
 
-def targets(y: Shaped[Array, "n *K"], z: Float[Array, "k n"]) -> Float[Array, "k n"]:
-    """Shares per class, probabilities of class 1, or class indices, in the shape of `z`."""
+def target(y: Shaped[Array, "*K"], z: PerLogit) -> PerLogit:
+    """One row's label in the shape of its logits: from a class, a probability of class 1, or a
+    share for each class."""
+    return targets(y[None], z)[:, 0]
+
+
+def targets(y: Shaped[Array, "n *K"], z: PerLogit) -> Float[Array, "k n"]:
+    """The same for many rows side by side."""
     if y.ndim == 2:
-        return (y.T[-len(z) :] / y.sum(axis=1)).astype(z.dtype)
-    if len(z) == 1:
+        shares = y.T / y.sum(axis=1)
+    elif len(z) == 1:
         return y[None].astype(z.dtype)
-    return (y == namespace(z).arange(len(z))[:, None]).astype(z.dtype)
+    else:
+        shares = y == namespace(z).arange(len(z))[:, None]
+    return (shares[1:] if len(z) == 1 else shares).astype(z.dtype)  # one logit is that of class 1
 
 
 def decision(z: PerLogit) -> Int[Array, "*n"]:

@@ -32,33 +32,18 @@ def init_params(n_features: int, n_classes: int, dtype: DTypeLike | None = None)
 
 
 def logits(params: Params, x: Float[Array, "*n d"], offset: ArrayLike = 0) -> Float[Array, "*n k"]:
-    """z, (n, k), from x (n, d) and any `offset` (n,) or (n, k).
-
-    Here and below, one row (d,) may stand for x. Leading axes of `params`, as from `path`, lead the
-    result too.
-
-    >>> lc.logits(Params(w=[[2.0]], b=[-1.0]), [[0.5], [2.0]])
-    array([[0.],
-           [3.]])
-    """
+    """z = x w + b. Here and below, one row (d,) may stand for x."""
     return x @ params.w + (params.b + offset)
 
 
 def predict_proba(
     params: Params, x: Float[Array, "*n d"], offset: ArrayLike = 0
 ) -> Float[Array, "*n K"]:
-    """The probability of each class, (n, K), from x (n, d).
-
-    >>> lc.predict_proba(Params(w=[[2.0]], b=[-1.0]), [[0.5]])
-    array([[0.5, 0.5]])
-    """
+    """The probability of each class."""
+    # The formulas of `losses.py` want the classes first, and `.T` moves them there and back.
     return softmax(class_logits(logits(params, x, offset).T)).T
 
 
 def predict(params: Params, x: Float[Array, "*n d"], offset: ArrayLike = 0) -> Int[Array, "*n"]:
-    """The likeliest class, (n,), from x (n, d). A tie goes to class 1 of two, or else the first.
-
-    >>> lc.predict(Params(w=[[2.0]], b=[-1.0]), [[0.0], [0.5]])
-    array([0, 1])
-    """
+    """The likeliest class."""
     return decision(logits(params, x, offset).T).T

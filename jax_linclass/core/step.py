@@ -44,23 +44,10 @@ def train_step(
     loss_fn: Callable[..., Scalar] = loss,
     size_fn: Callable[..., Params] = term_sizes,
 ) -> tuple[TrainState, Metrics]:
-    """One step along the hand-derived gradient. With `optax.sgd(rate)`, w <- w - rate * gradient.
+    """One step along `grad_fn`. With `optax.sgd(rate)`, w <- w - rate * gradient.
 
-    Args:
-        x, y, sample_weight, l2, kind: as for `loss`.
-        optimizer: any optax transformation. Make it once: each new one compiles anew.
-        verify: whether to report the gradient's error against `jax.grad`.
-        grad_fn: a gradient of your own. It gets params, x, y and any keywords of `loss` given here.
-        loss_fn: a loss of your own, which gets the same. With no `grad_fn`, its gradient is
-            `jax.grad`'s, and there is nothing to verify.
-        bias: whether to train `b`, or else hold it at zero.
-        precision: of matrix products on an accelerator: "highest", "tensorfloat32" or "bfloat16".
-
-    >>> import optax
-    >>> sgd = optax.sgd(0.5)
-    >>> state, metrics = lc.train_step(init_state(lc.init_params(1, 2), sgd), [[3.0]], [1], sgd)
-    >>> print(state.params.w, metrics.grad_error < 1e-6)
-    [[0.75]] True
+    If it is to `verify`, it also reports that gradient's error against `jax.grad` of `loss_fn`,
+    relative to the sizes that `size_fn` gives.
     """
     params, objective = widened(state.params), partial(loss_fn, x=x, y=y)
     value, gradient = objective(params), grad_fn(params, x, y)

@@ -1,6 +1,6 @@
 """A model's coefficients in the units of the user's own columns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from jax_linclass.files.model import Model
 from jax_linclass.files.tables.table import listed
 from jax_linclass.files.tables.values import name_key
 from jax_linclass.functions import wald
+from jax_linclass.functions.goodness import Assessed, Goodness
 
 References = Mapping[str, str]  # a level for each of some columns
 
@@ -22,7 +23,7 @@ class _Columns(NamedTuple):
     standard_errors: np.ndarray | None
 
 
-class Coefficients(_Columns):
+class Coefficients(_Columns, Assessed):
     """What one unit of each term adds to the logit of each class.
 
     Attributes:
@@ -31,10 +32,33 @@ class Coefficients(_Columns):
         values: (terms, k). With no reference class, each row sums to zero unless there is L1.
         standard_errors: (terms, k), or None where they have no meaning. NaN for a term that the
             terms before it determine, whose value is then 0.
-        model: that they are of.
+        profile: for Firth's fit against the usual references, the intervals' ends and the p-values.
+
+    It also has a `Summary`'s figures of the whole model, such as `pseudo_r2` and `null_test`.
     """
 
     model: Model
+    profile: np.ndarray | None
+    references: dict[str, int]
+    standardised: bool
+
+    @property
+    def goodness(self) -> Goodness:
+        if self.model.goodness is None:
+            raise ValueError(f"The model has no likelihood figures: {why_no_errors(self.model)}.")
+        return self.model.goodness
+
+    def test(self, terms: str | int | Iterable[str | int]) -> wald.Test:
+        """Wald's test that these terms, or all those of these columns, are zero in all classes."""
+        model, places = self.model, wald.places_of(self.terms, terms)
+        if model.covariance is None:
+            raise ValueError(f"Terms cannot be tested: {why_no_errors(model)}.")
+        identity, k = np.eye(model.covariance.shape[1]), len(model.covariance)
+        rows = reported(identity, model.features, self.references, self.standardised)[places]
+        weights = np.kron(np.eye(1) if k == 1 else np.eye(k)[1:] - np.eye(k)[0], rows)
+        covariance = weights @ model.covariance.reshape(weights.shape[1], -1) @ weights.T
+        values = weights @ np.vstack(model.params).T.ravel()
+        return wald.joint_test(values, covariance, model.n_groups)
 
     @property
     def odds_ratio(self) -> np.ndarray:
@@ -43,10 +67,14 @@ class Coefficients(_Columns):
     @property
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
         """Of the values, at 95%. NaN with no standard errors."""
+        if self.profile is not None:
+            return self.profile[0], self.profile[1]
         return wald.interval(self.values, self._errors, 0.95, wald.freedom(self.model.n_groups))
 
     @property
     def p_value(self) -> np.ndarray:
+        if self.profile is not None:
+            return self.profile[2]
         return wald.p_value(self.values, self._errors, wald.freedom(self.model.n_groups))
 
     @property
@@ -76,8 +104,16 @@ def inspect(
     else:
         errors = None
     found = Coefficients(terms, classes, values, errors)
-    found.model = model
+    found.model, found.references, found.standardised = model, chosen, standardised
+    found.profile = model.profile if chosen == reference_places(model, None) else None
+    if found.profile is not None and standardised:
+        scale = np.concatenate([[np.nan], *(feature.units()[1] for feature in model.features)])
+        found.profile = found.profile * np.stack([scale, scale, scale / scale])[..., None]
     return found
+
+
+def why_no_errors(model: Model) -> str:
+    return model.errors if isinstance(model.errors, str) else "train the model again for them"
 
 
 def reference_places(model: Model, reference: References | None) -> dict[str, int]:

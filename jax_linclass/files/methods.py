@@ -6,12 +6,16 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jax_linclass.core.losses import n_logits
 from jax_linclass.core.model import Params, init_params
 from jax_linclass.files.features.encoding import Feature
 from jax_linclass.files.separation import explained
 from jax_linclass.files.settings import Settings
 from jax_linclass.files.splitting import Labels
 from jax_linclass.files.spool import Spool
+from jax_linclass.files.uncertainty import MOST_PARAMETERS, aliased_terms
+from jax_linclass.inference.firth import fit_firth
+from jax_linclass.inputs.batch import Matrix
 from jax_linclass.research.cross_validation import CrossValidation, cross_validate
 from jax_linclass.research.folds import Fold
 from jax_linclass.research.grids import HUGE_PENALTY
@@ -34,7 +38,7 @@ def choose_penalties(
     rows: Spool, labels: Labels, n_classes: int, settings: Settings, show: Show
 ) -> tuple[Callable[[float], tuple[float, float]], CrossValidation | None]:
     """A function from the rows' total weight to l2 and l1, and any cross-validation behind it."""
-    l2, l1 = settings.l2, settings.l1
+    l2, l1 = 0.0 if settings.firth else settings.l2, settings.l1
     if settings.cv is None:
         return lambda weight: (1 / weight if l2 is None and not l1 else l2 or 0.0, l1 or 0.0), None
     (x, y, weight, _), places = rows.sample()
@@ -81,6 +85,8 @@ def fit_rows(
         show(f"{stage} fit, step {step}, objective {objective:.7g}")
 
     show(f"{stage} fit")
+    if settings.firth:
+        return _by_firth(rows, features, n_classes)
     (x, y, weight, _), free = rows.whole(), ~np.asarray(held_at_zero, bool)
     ridge = l2 if free.all() else np.where(free, l2, HUGE_PENALTY)
     try:
@@ -90,3 +96,19 @@ def fit_rows(
         raise explained(error, rows, features) from None
     w, b = result.params
     return Fitted(Params((w.T * free).T, b), result, None)
+
+
+def _by_firth(rows: Spool, features: list[Feature], n_classes: int) -> Fitted:
+    """Its fit is that of the terms which earlier ones do not determine."""
+    width = sum(feature.width for feature in features)
+    if width * n_logits(n_classes) > MOST_PARAMETERS:
+        raise ValueError(
+            f"--firth takes up to {MOST_PARAMETERS:,} weights. Use --pool, or --drop the columns "
+            "with the most categories."
+        )
+    free = ~aliased_terms(rows, width)
+    x, y, weight, _ = rows.whole(free)
+    result = fit_firth(x, y, weight, None, n_classes)
+    w: Matrix = np.zeros((width, len(result.params.b)))
+    w[free] = result.params.w
+    return Fitted(Params(w, result.params.b), result, None)

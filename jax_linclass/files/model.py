@@ -15,11 +15,13 @@ from jax_linclass.core.model import Params
 from jax_linclass.files.features.encoding import MISSING_LEVEL, Category, Feature, Indexed, Number
 from jax_linclass.files.features.reading import STYLES, Reading
 from jax_linclass.files.tables.cells import Texts
+from jax_linclass.functions.goodness import Goodness
+from jax_linclass.functions.wald import Test
 from jax_linclass.output.atomic import replacing
 
 FORMAT_VERSION = 3
 VERSION_KEY = "jax_linclass_format_version"
-ARRAYS = ("covariance", "moments")
+ARRAYS = ("covariance", "moments", "profile")
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,15 @@ class Model:
         target: the target column, whose levels are the classes.
         features: the encoding of each column that is used.
         columns: all the training table's columns, and `named`: whether it had a header.
-        method: how it was trained: "optimum" or "sgd".
+        method: how it was trained: "optimum", "firth" or "sgd".
         errors: standard errors of `params` in the user's units, or why there are none.
         threshold: of two classes, the probability from which the second is predicted.
         covariance: (k, d + 1, k, d + 1), of `params`, with the bias last.
         moments: (2, d), each encoded feature's mean and mean square in training.
         weight: the column of row weights, if there was one, and `counts`: whether they count rows.
         n_groups: that the standard errors are clustered by, if they are.
+        goodness: its likelihood beside the null model's, if it has standard errors.
+        profile: (3, d + 1, k), the 95% intervals and p-values of Firth's fit, with the bias first.
     """
 
     params: Params
@@ -57,6 +61,8 @@ class Model:
     weight: str | None = None
     counts: bool = False
     n_groups: int | None = None
+    goodness: Goodness | None = None
+    profile: np.ndarray | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         check_threshold(self.threshold, len(self.classes))
@@ -168,6 +174,8 @@ def _rebuilt(tensors: dict, version: int) -> Model:
     described["features"] = [*map(feature, described["features"])]
     if "w_error" in tensors:
         described["errors"] = Params(tensors["w_error"], tensors["b_error"])
+    if figures := described.get("goodness"):
+        described["goodness"] = Goodness(*map(float, figures[:-1]), Test(*figures[-1]))  # type: ignore[call-arg,arg-type]
     described |= {name: tensors.get(name) for name in ARRAYS}
     return Model(Params(tensors["w"], tensors["b"]), **described)
 
@@ -202,6 +210,7 @@ def _is_sound(model: Model) -> bool:
     errors = (w, b) if isinstance(model.errors, str) else model.errors
     shapes: list = [(w, (d, k)), (b, (k,)), (errors[0], (d, k)), (errors[1], (k,))]
     shapes += [(model.covariance, (k, d + 1) * 2), (model.moments, (2, d))]
+    shapes += [(model.profile, (3, d + 1, k))]
     return (
         all(a is None or (a.shape, a.dtype) == (shape, np.float64) for a, shape in shapes)
         and all(np.isfinite(values).all() for values in numbers)

@@ -67,6 +67,7 @@ class Settings:
         group: a column that names each row's subject. A subject's rows are held out together, and
             standard errors allow for their dependence.
         sampling_weights: whether whole weights are sampling weights, and not counts of rows.
+        firth: whether to make Firth's fit, which is finite even if the classes are separated.
     """
 
     use: Sequence[str] = ()
@@ -87,6 +88,7 @@ class Settings:
     positive: str | None = None
     group: str | None = None
     sampling_weights: bool = False
+    firth: bool = False
 
     def __post_init__(self) -> None:
         check_threshold(self.threshold)
@@ -101,11 +103,17 @@ class Settings:
             raise ValueError(f"Give {self.cv} or choose it by cross-validation, not both.")
         if self.descent and (self.l1 or self.cv == "l1"):
             raise ValueError("SGD cannot reach the exact zeros of an L1 penalty. Drop one of them.")
+        others = self.l2, self.l1, self.cv, self.descent, self.class_weight, self.sampling_weights
+        if self.firth and (any(others) or self.group is not None):
+            raise ValueError(
+                "Firth's fit has its own penalty, and is for independent rows that count alike. So "
+                "it takes no l2, l1, cv, SGD, group, class weights or sampling weights."
+            )
         if not all(0 <= (penalty or 0) < float("inf") for penalty in (self.l2, self.l1)):
             raise ValueError("l2 and l1 must be finite and not negative.")
 
     @property
     def choices(self) -> Choices:
-        unpenalised = self.l2 == 0 and not self.l1 and self.cv is None
+        unpenalised = self.firth or (self.l2 == 0 and not self.l1 and self.cv is None)
         columns = self.use, self.drop, self.categories, self.numbers
         return Choices(*columns, self.keep_case, self.pool, unpenalised, self.format)

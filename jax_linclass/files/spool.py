@@ -45,8 +45,12 @@ class Spool(OwnSource):
             assert self._file is not None
             yield self._file.load(place)
 
-    def whole(self) -> Batch:
-        """The arguments for `fit` or `train`: arrays, or this source of batches."""
+    def whole(self, columns: np.ndarray | None = None) -> Batch:
+        """For `fit` or `train`: arrays, or a source of batches. `columns` is a mask."""
+        if columns is not None and not columns.all():
+            if self._file is not None:
+                return Batch(lambda: (b._replace(x=b.x[:, columns]) for b in self), None)
+            return self.whole()._replace(x=self.whole().x[:, columns])
         if self._file is not None:
             return Batch(self, None)
         self._held = [join(self._held)]

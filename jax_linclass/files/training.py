@@ -127,9 +127,7 @@ def train(
             )
             sampling = bool(settings.class_weight) or settings.sampling_weights
             groups = labels.of(weight > 0, weight).groups
-            errors, covariance = uncertainty(
-                optimum, rows, final.features, aliased, sampling, groups
-            )
+            known = uncertainty(optimum, rows, final.features, aliased, sampling, groups, show)
             (sample, _), sizes = rows.sample(), moments(rows)
 
     columns = final.table.names
@@ -142,11 +140,10 @@ def train(
         n_rows=round(labels.repeats(weight).sum()),
         l2=l2,
         l1=l1,
-        method="optimum" if optimum else "sgd",
-        errors=errors,
+        method="firth" if settings.firth else "optimum" if optimum else "sgd",
         class_weight=settings.class_weight,
         threshold=settings.threshold,
-        covariance=covariance,
+        **known._asdict(),
         moments=sizes,
         weight=next((columns[i] for i, role in roles.items() if role in WEIGHT_ROLES), None),
         counts=labels.counts,
@@ -183,6 +180,8 @@ def _labels(table: Table, y: np.ndarray, settings: Settings) -> tuple[Labels, di
             read_weights(table, place, settings.format), y >= 0, table.names[place]
         )
         counts = not settings.sampling_weights and are_counts(weight)
+        if settings.firth and (weight % 1).any():
+            raise ValueError("With --firth, weights must be whole numbers that count rows.")
         roles[place] = WEIGHT_ROLES[counts]
     if settings.group is not None:
         place = table.pick(settings.group)

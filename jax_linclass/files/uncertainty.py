@@ -1,20 +1,27 @@
 """What a model keeps of its training rows so that `inspect` can report on it."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 
 from jax_linclass.core.model import Params
 from jax_linclass.files.features.encoding import Feature
-from jax_linclass.files.inspection import errors_of
+from jax_linclass.files.inspection import errors_of, reported
 from jax_linclass.files.spool import Spool
 from jax_linclass.files.tables.table import listed
+from jax_linclass.functions.goodness import Goodness
 from jax_linclass.inference.information import UnidentifiedError, information
+from jax_linclass.inference.null_model import goodness
+from jax_linclass.inference.profile import profiles
 from jax_linclass.inference.spread import FEWEST_GROUPS, LoneGroupError
-from jax_linclass.inference.standard_errors import covariance_from
+from jax_linclass.inference.standard_errors import in_users_units, own_covariance
 from jax_linclass.rows.weights import read_weights
-from jax_linclass.solver.result import Fit
+from jax_linclass.solver.result import FirthFit, Fit
 
 MOST_PARAMETERS = 1000  # beyond this, standard errors would take longer than the fit
+MOST_PROFILE_WORK = 1e11  # rows times logits times parameters cubed, which is some minutes
 ALIASED = 1e-11  # of a term's square that the terms before it leave unexplained
 
 
@@ -40,6 +47,15 @@ def aliased_terms(rows: Spool, width: int) -> np.ndarray:
     return aliased
 
 
+class Uncertainty(NamedTuple):
+    """As a `Model` keeps them."""
+
+    errors: Params | str
+    covariance: np.ndarray | None = None
+    goodness: Goodness | None = None
+    profile: np.ndarray | None = None
+
+
 def uncertainty(
     result: Fit | None,
     rows: Spool,
@@ -47,29 +63,43 @@ def uncertainty(
     aliased: np.ndarray,
     sampling: bool,
     groups: np.ndarray | None,
-) -> tuple[Params | str, np.ndarray | None]:
-    """Standard errors in the user's units and the covariance, or why there are none."""
+    show: Callable[[str], None],
+) -> Uncertainty:
+    """Standard errors in the user's units, or why there are none."""
+    n_groups = None if groups is None else len(np.unique(groups))
     if result is None:
-        return "SGD stops short of the optimum", None
+        return Uncertainty("SGD stops short of the optimum")
     if result.l1:
-        return "they have no meaning under an L1 penalty", None
+        return Uncertainty("they have no meaning under an L1 penalty")
     if result.params.w.size > MOST_PARAMETERS:
-        return f"the model has more than {MOST_PARAMETERS:,} weights", None
-    if groups is not None and len(np.unique(groups)) < FEWEST_GROUPS:
-        return "there are too few groups", None
+        return Uncertainty(f"the model has more than {MOST_PARAMETERS:,} weights")
+    if n_groups is not None and n_groups < FEWEST_GROUPS:
+        return Uncertainty("there are too few groups")
     if groups is not None and rows.whole().y is None:
-        return "errors by group need rows that fit in memory", None
+        return Uncertainty("errors by group need rows that fit in memory")
+    kept, firth = np.append(~aliased, True), isinstance(result, FirthFit)
     try:
-        info = information(result, rows.whole(), None)
+        info = information(result, rows.whole(~aliased if firth else None), None)
+        reading = read_weights(info.data, "counts" if firth else "sampling" if sampling else None)
+        own = own_covariance(info, "classical", reading, groups)
     except UnidentifiedError:
-        return "some columns are nearly collinear, so their weights are not identified", None
-    reading = read_weights(info.data, "sampling" if sampling else None)
-    try:
-        covariance = covariance_from(info, "classical", reading, groups=groups)
+        return Uncertainty("some columns are nearly collinear, so their weights are not identified")
     except LoneGroupError as error:
         terms = [term for feature in features for term in feature.terms]
-        return f"one group alone decides {listed((terms[j] for j in error.columns), 3)}", None
-    kept = np.append(~aliased, True)
-    covariance = np.nan_to_num(covariance) * kept[:, None, None] * kept
+        return Uncertainty(
+            f"one group alone decides {listed((terms[j] for j in error.columns), 3)}"
+        )
+
+    k, found = len(info.theta), np.nan_to_num(in_users_units(info, own))
+    covariance = np.zeros((k, len(kept)) * 2)
+    places = np.ix_(np.arange(k), kept, np.arange(k), kept)
+    covariance[places] = found if firth else found[places]
     errors = errors_of(np.einsum("aiaj->ija", covariance), features, {}, standardised=False)
-    return Params(errors[1:], errors[0]), covariance  # type: ignore[arg-type]
+    profile = None
+    if firth and rows.n_rows * k * info.theta.size**3 < MOST_PROFILE_WORK:
+        show("profile intervals")
+        terms_map = reported(np.eye(len(kept)), features, {}, standardised=False)[:, kept]
+        quantities = np.einsum("ca,im->icam", np.eye(k) - (k > 1) / k, terms_map)
+        profile = profiles(info, quantities.reshape(-1, *info.theta.shape), 0.95).reshape(3, -1, k)
+    fit = goodness(info, None if own is info.inverse else own, n_groups)
+    return Uncertainty(Params(errors[1:], errors[0]), covariance, fit, profile)  # type: ignore[arg-type]

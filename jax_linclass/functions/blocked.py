@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jax_linclass.core import gradients
 from jax_linclass.core.model import Params
 from jax_linclass.inputs.batch import Matrix
+from jax_linclass.rows.sparse import Transposed
 from jax_linclass.rows.staging import FEWEST_SLAB_ROWS, row_entries
 from jax_linclass.runtime.arrays import materialised, times_transposed
 from jax_linclass.runtime.trees import combine
@@ -29,6 +30,10 @@ class _ByRows(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.x.shape
+
+    @property
+    def T(self) -> Transposed:
+        return Transposed(self)
 
     def __matmul__(self, w: Array) -> Array:
         if self._is_half and w.shape[1] == 1:  # a sum widens x as it reads it, and a product first
@@ -102,11 +107,15 @@ def _cut_tangent(length: int, primals: tuple, tangents: tuple) -> tuple[Array, A
     return _cut_as_bits(x, start, length), jax.lax.dynamic_slice_in_dim(tangents[0], start, length)
 
 
-def by_rows(formula: Callable[..., T], params: Params, x: Matrix, *rest: Matrix) -> T:
-    """At once, so that in a step the loss and its gradient share their logits."""
-    if isinstance(x, jax.Array) and x.dtype.itemsize == 2:  # but only blocks are widened cheaply
-        return in_blocks(formula, params, x, *rest)
-    return formula(params, _ByRows(x) if isinstance(x, jax.Array) else x, *rest)
+def by_rows(x: Matrix) -> Matrix:
+    """x as the core multiplies it fastest, in one piece. A step's loss and gradient then share
+    their logits."""
+    return _ByRows(x) if isinstance(x, jax.Array) else x
+
+
+def is_half(x: Matrix) -> bool:
+    """If so, only blocks of it are widened cheaply."""
+    return isinstance(x, jax.Array) and x.dtype.itemsize == 2
 
 
 def sampled_term_sizes(

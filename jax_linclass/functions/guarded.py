@@ -23,36 +23,80 @@ from jax_linclass.inputs.hints import UNEXPECTED
 T = TypeVar("T")
 
 
-def on_batch(formula: Callable[..., T]) -> Callable[..., T]:
-    @partial(jax.jit, static_argnames="kind")
-    def guarded(
-        params: Params,
-        x: Matrix,
-        y: Array,
-        l2: ArrayLike = 0.0,
-        sample_weight: Float[Array, " n"] | None = None,
-        kind: str = "cross_entropy",
-        total_weight: ArrayLike | None = None,
-    ) -> T:
-        n, n_classes, dtype = x.shape[0], max(len(params.b), 2), params.w.dtype
-        if y.shape not in ((n,), (n, n_classes)):
-            raise ValueError(f"y must have shape ({n},) or ({n}, {n_classes}), not {y.shape}.")
-        if n_classes == 2 == len(params.b) and y.ndim == 1:  # a probability of class 1
-            y = jnp.stack([1 - y.astype(dtype), y], axis=1)
-        weight = jnp.ones(n, dtype) if sample_weight is None else sample_weight.astype(dtype)
-        if total_weight is None:
-            total_weight = n if sample_weight is None else weight.sum()
-        weight = valid_weights(y, weight, n_classes) * (n / total_weight)
-        l2 = jnp.asarray(l2, dtype).reshape(-1, 1)
-        return formula(params, x, y, jnp.where(l2 >= 0, l2, jnp.nan), weight, kind)
-
-    return guarded
+@partial(jax.jit, static_argnames="kind")
+def loss(params: Params, x: Matrix, y: Array, kind: str = "cross_entropy", **more: Matrix) -> Array:
+    """Over any leading axes of `params`."""
+    if params.b.ndim > 1:
+        return _each_loss(params, x, y, kind, more)
+    y, l2, weight = for_the_core(params, x, y, **more)
+    if blocked.is_half(x):
+        return blocked.in_blocks(gradients.loss, params, x, y, l2, weight, kind)
+    return gradients.loss(params, blocked.by_rows(x), y, l2, weight, kind)
 
 
-loss = on_batch(partial(blocked.by_rows, gradients.loss))
-grad = on_batch(partial(blocked.in_blocks, gradients.grad))
-grad_in_step = on_batch(partial(blocked.by_rows, gradients.grad))
-term_sizes = on_batch(blocked.sampled_term_sizes)
+@partial(jax.jit, static_argnames=("kind", "in_step"))
+def grad(
+    params: Params,
+    x: Matrix,
+    y: Array,
+    kind: str = "cross_entropy",
+    in_step: bool = False,
+    **more: Matrix,
+) -> Params:
+    """`in_step` says that the loss is computed beside it."""
+    y, l2, weight = for_the_core(params, x, y, **more)
+    if blocked.is_half(x) or not in_step:
+        return blocked.in_blocks(gradients.grad, params, x, y, l2, weight, kind)
+    return gradients.grad(params, blocked.by_rows(x), y, l2, weight, kind)
+
+
+@partial(jax.jit, static_argnames="kind")
+def term_sizes(
+    params: Params, x: Matrix, y: Array, kind: str = "cross_entropy", **more: Matrix
+) -> Params:
+    return blocked.sampled_term_sizes(params, x, *for_the_core(params, x, y, **more), kind)
+
+
+grad_in_step = partial(grad, in_step=True)
+
+
+def for_the_core(
+    params: Params,
+    x: Matrix,
+    y: Array,
+    l2: ArrayLike = 0.0,
+    sample_weight: Float[Array, " n"] | None = None,
+    total_weight: ArrayLike | None = None,
+) -> tuple[Array, Array, Array]:
+    """The labels, the penalty as a column, and the weights."""
+    n, n_classes, dtype = x.shape[0], max(len(params.b), 2), params.w.dtype
+    if y.shape not in ((n,), (n, n_classes)):
+        raise ValueError(f"y must have shape ({n},) or ({n}, {n_classes}), not {y.shape}.")
+    if n_classes == 2 == len(params.b) and y.ndim == 1:  # a probability of class 1
+        y = jnp.stack([1 - y.astype(dtype), y], axis=1)
+    weight = jnp.ones(n, dtype) if sample_weight is None else sample_weight.astype(dtype)
+    if total_weight is None:
+        total_weight = n if sample_weight is None else weight.sum()
+    weight = valid_weights(y, weight, n_classes) * (n / total_weight)
+    l2 = jnp.asarray(l2, dtype).reshape(-1, 1)
+    return y, jnp.where(l2 >= 0, l2, jnp.nan), weight
+
+
+def _each_loss(params: Params, x: Matrix, y: Array, kind: str, more: dict) -> Array:
+    """Along the first axis of `params`. Along the last, a label matrix gives each its own label."""
+    if params.b.ndim > 2 or not has_a_label_each(params, y):
+        return jax.vmap(lambda one: loss(one, x, y, kind, **more))(params)
+
+    def of_label(one: Params, label: Array) -> Array:
+        weight = more.get("sample_weight", 1) * (known := label == label)
+        return loss(one, x, jnp.where(known, label, 0), kind, **more | {"sample_weight": weight})
+
+    return jax.vmap(of_label, (0, 1))(params, y)
+
+
+def has_a_label_each(params: Params, y: Matrix) -> bool:
+    """Whether y (n, L) is the label matrix of the logistic models (..., L)."""
+    return y.ndim == 2 and params.b.shape[-2:] == (y.shape[1], 1)
 
 
 def with_options(
@@ -113,7 +157,7 @@ class _Multiplied(NamedTuple):
 def on_rows(formula: Callable[..., Array], params: Params, x: Matrix, offset: Matrix = 0) -> Array:
     """A prediction, which is NaN, or the class -1, in a row whose logits are not finite."""
     (w, b), (*models, d, k) = params, params.w.shape
-    xp, product = namespace(w), x @ namespace(w).moveaxis(w, -2, 0).reshape(d, -1)
+    xp, product = namespace(w), x @ namespace(w).moveaxis(w, -2, 0).reshape(d, b.size)
     product = product.reshape(*x.shape[:-1], *models, k)
     if x.ndim == 2 and models:
         product, b = xp.moveaxis(product, 0, -2), b[..., None, :]

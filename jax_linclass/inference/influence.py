@@ -52,6 +52,8 @@ def influence(
     7
     """
     info = information(*as_fitted(result, Batch(x, y, sample_weight, offset)), mesh)
+    if info.firth:
+        raise ValueError("influence needs a fit from `fit`, and not Firth's.")
     k, order = info.theta.shape
     size, parts = max(2**22 // (k * k * order), 1), []
     drift = (info.inverse @ info.penalty_slope.ravel()).reshape(k, order)

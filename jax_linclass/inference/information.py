@@ -12,9 +12,11 @@ from jax_linclass.rows.block import Block, Rows
 from jax_linclass.rows.dataset import Dataset
 from jax_linclass.rows.design import Explicit, Implicit
 from jax_linclass.runtime.arrays import FLOAT64
+from jax_linclass.solver import firth, gram
 from jax_linclass.solver.coordinates import Coordinates
 from jax_linclass.solver.hessian import EVERYTHING, block_hessian
 from jax_linclass.solver.objective import (
+    Probabilities,
     Problem,
     admissible,
     evaluate,
@@ -22,7 +24,7 @@ from jax_linclass.solver.objective import (
     probabilities_at,
 )
 from jax_linclass.solver.precision import Precision
-from jax_linclass.solver.result import ColumnsError, Fit, Status
+from jax_linclass.solver.result import ColumnsError, FirthFit, Fit, Status
 from jax_linclass.solver.task import Options, open_task
 from jax_linclass.solver.totals import add_up
 
@@ -52,6 +54,7 @@ class Information(NamedTuple):
     penalty_slope: Matrix  # (k, d + 1), for each unit of weight
     log_likelihood: float
     degrees_of_freedom: float
+    firth: bool
 
     def dense_block(self, batch: Batch) -> Block:
         """Some of the user's rows, in the solver's columns."""
@@ -73,6 +76,14 @@ def as_fitted(result: Matrix, batch: Batch) -> tuple[Fit, Batch]:
     return result, batch
 
 
+def check_size(n_parameters: int) -> None:
+    if n_parameters > MAX_PARAMETERS:
+        raise ValueError(
+            f"The model has {n_parameters:,} parameters, and the exact Hessian is limited to "
+            f"{MAX_PARAMETERS:,}. Use bootstrap, or differentiate through fit."
+        )
+
+
 def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
     k = len(result.params.b)
     task = open_task(batch, max(k, 2), Options(bool(result.bias), mesh=mesh), result)
@@ -81,11 +92,7 @@ def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
     if result.status != Status.CONVERGED:
         raise ValueError(f"This fit is not at an optimum. {Status(int(result.status)).message}")
     params = as_params(result.params, task.data.n_features)
-    if params.w.size + k > MAX_PARAMETERS:
-        raise ValueError(
-            f"The model has {params.w.size + k:,} parameters, and the exact Hessian is limited to "
-            f"{MAX_PARAMETERS:,}. Use bootstrap, or differentiate through fit."
-        )
+    check_size(params.w.size + k)
     l2, l1 = task.penalties(result.l2, result.l1)
     with task.working():
         rows = task.rows(Precision(FLOAT64))
@@ -94,19 +101,24 @@ def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
         _, objective, gradient, _ = point = evaluate(rows, problem, theta)
         at = probabilities_at(point)
         hessian = rows.reduce(block_hessian, at, EVERYTHING, None, copies=True)
+        penalty = np.sum(problem.l2 * theta * theta / 2 + problem.l1 * np.abs(theta))
+        log_likelihood, expected = problem.total_weight * (penalty - objective), result.objective
+        if is_firth := isinstance(result, FirthFit):
+            problem = problem._replace(l1=None)
+            (_, objective, gradient, _), factor = firth.penalised(rows, problem, theta)
+            expected = objective  # the gradient alone tells whether this is the fit's data
+            roots = firth.roots_of(factor, problem)
+            hessian = rows.reduce(_block_augmented, at, roots, copies=True)
 
-    total, l2, l1 = problem.total_weight, problem.l2, problem.l1
-    inverse = _invert(
-        hessian, np.tile(total * l2, k), problem.active(theta), l1 == 0, task.data.names
-    )
+    total, l2, l1 = problem.total_weight, problem.l2, 0 if problem.l1 is None else problem.l1
+    inverse = inverse_information(hessian, problem, theta, task.data.names)
     slope = (gradient + l1 * np.sign(theta)).ravel()
     remaining = total * slope @ inverse @ slope / 2
-    if not max(abs(objective - result.objective), remaining) <= 1e-4 * objective + 2 * result.gap:
+    if not max(abs(objective - expected), remaining) <= 1e-4 * abs(objective) + 2 * result.gap:
         raise ValueError(
             "result is not the optimum of this data. Pass the same x, y, sample_weight and offset "
             "as to fit."
         )
-    penalty = np.sum(l2 * theta * theta / 2 + l1 * np.abs(theta))
     return Information(
         task.data_in(FLOAT64),
         task.coordinates,
@@ -115,16 +127,31 @@ def information(result: Fit, batch: Batch, mesh: Mesh | None) -> Information:
         theta,
         inverse,
         penalty_slope=l2 * theta + l1 * np.sign(theta),
-        log_likelihood=float(total * (penalty - objective)),
+        log_likelihood=float(log_likelihood),
         degrees_of_freedom=float(np.vdot(inverse, hessian)),
+        firth=is_firth,
     )
 
 
-def _invert(
-    hessian: np.ndarray, ridge: np.ndarray, free: Matrix, smooth: Matrix, names: list[str] | None
+def _block_augmented(block: Block, at: Probabilities, roots: Matrix) -> Matrix:
+    """Firth's fit is the plain one to rows that have gained their leverage in weight, shared among
+    the classes. Its errors are from their information, as in logistf."""
+
+    def product(a: gram.Transposed, weight: Matrix, p: Matrix) -> Matrix:
+        variances, with_mean = firth.logit_moments(roots, a, p)
+        leverage = (p[-len(roots) :] * (variances - with_mean)).sum(axis=0)
+        return gram.loss_hessian(a, p, weight * (1 + leverage * len(p) / (2 * len(p) - 2)))
+
+    return gram.in_pieces(product, block.design, block.weight, roots[..., 0].size, at(block))
+
+
+def inverse_information(
+    hessian: np.ndarray, problem: Problem, theta: Matrix, names: list[str] | None
 ) -> np.ndarray:
-    """The inverse over the free parameters, and zero for the rest."""
-    k, order = free.shape
+    """From the sum of the rows' Hessians: over the free parameters, and zero for the rest."""
+    (k, order), free = theta.shape, problem.active(theta)
+    ridge = np.tile(problem.total_weight * problem.l2, k)
+    smooth = True if problem.l1 is None else problem.l1 == 0
     kept = np.flatnonzero(free)
     column, matrix = kept % order, hessian[np.ix_(kept, kept)]
     matrix[np.diag_indices_from(matrix)] += ridge[kept]

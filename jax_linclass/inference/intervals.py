@@ -46,7 +46,7 @@ def predict_interval(
     z = np.asarray(checked.logits(params, x, offset), float)
     absent, one_row = np.asarray(params[1]) == ABSENT_BIAS, x.ndim == 1
     matrix = np.where(absent[:, None, None, None] | absent[:, None], 0, matrix)
-    x, z = x.reshape(-1, d), z.reshape(-1, k)
+    x, z = x.reshape(z.size // k, d), z.reshape(-1, k)
     size, ends = max(PIECE_ENTRIES // (k * k * (d + 1)), 1), np.empty((2, len(z), max(k, 2)))
     for rows in (slice(start, start + size) for start in range(0, len(z), size)):
         dense = x[rows].toarray() if sparse.issparse(x) else np.asarray(x[rows], float)

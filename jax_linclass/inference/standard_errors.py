@@ -54,7 +54,7 @@ def standard_errors(
     """
     _, info, reading = inform(result, Batch(x, y, sample_weight, offset), weights, mesh)
     reference = class_index(reference, getattr(result, "classes_", None))
-    return errors_from(covariance_from(info, kind, reading, reference, groups))
+    return errors_from(in_users_units(info, own_covariance(info, kind, reading, groups), reference))
 
 
 @public
@@ -80,7 +80,7 @@ def covariance(
     """
     _, info, reading = inform(result, Batch(x, y, sample_weight, offset), weights, mesh)
     reference = class_index(reference, getattr(result, "classes_", None))
-    return covariance_from(info, kind, reading, reference, groups)
+    return in_users_units(info, own_covariance(info, kind, reading, groups), reference)
 
 
 def inform(
@@ -116,16 +116,25 @@ def errors_from(covariance: np.ndarray) -> Params:
     return Params(errors[:, :-1].T.copy(), errors[:, -1].copy())
 
 
-def covariance_from(
-    info: Information,
-    kind: str,
-    reading: Reading,
-    reference: int | None = None,
-    groups: Numbers | None = None,
+def own_covariance(
+    info: Information, kind: str, reading: Reading, groups: Numbers | None
 ) -> np.ndarray:
-    """(k, d + 1, k, d + 1), in the user's units. NaN for a class with no rows."""
+    """Of `theta.ravel()`. If it is classical, that is `info.inverse` itself."""
     if kind not in KINDS:
         raise ValueError(f"kind must be one of {KINDS}, not {kind!r}.")
+    if groups is None and kind == "classical" and reading.weights == "counts":
+        return info.inverse
+    if info.firth:
+        raise ValueError(
+            "Firth's fit is for independent rows, so it has no sandwich or clustered errors. If "
+            'weights that are not whole do count rows, pass weights="counts".'
+        )
+    spread = row_spread(info, reading) if groups is None else cluster_spread(info, reading, groups)
+    return info.inverse @ spread @ info.inverse
+
+
+def in_users_units(info: Information, own: np.ndarray, reference: int | None = None) -> np.ndarray:
+    """A covariance of theta as (k, d + 1, k, d + 1). NaN for a class with no rows."""
     (k, order), present = info.theta.shape, info.problem.prior > 0
     if reference is not None and not (0 <= reference < len(present) and present[reference]):
         raise ValueError(f"reference must be a class that has rows, not {reference}.")
@@ -138,11 +147,6 @@ def covariance_from(
             mapped -= mapped[present if reference is None else [reference]].mean(axis=0)
         return mapped.reshape(k * order, -1)
 
-    own = info.inverse
-    if groups is not None:
-        own = own @ cluster_spread(info, reading, groups) @ own
-    elif kind != "classical" or reading.weights != "counts":
-        own = own @ row_spread(info, reading) @ own
     covariance = to_user(to_user(own).T).reshape(k, order, k, order)
     if k > 1:
         covariance[~present], covariance[:, :, ~present] = np.nan, np.nan

@@ -1,14 +1,22 @@
 """`summary`: the coefficient table that statisticians expect."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from jax.sharding import Mesh
 
 from jax_linclass.functions import wald
+from jax_linclass.functions.goodness import Assessed, Goodness
+from jax_linclass.inference.null_model import goodness
+from jax_linclass.inference.profile import profiles
 from jax_linclass.inference.spread import count_groups
-from jax_linclass.inference.standard_errors import class_index, covariance_from, errors_from, inform
+from jax_linclass.inference.standard_errors import (
+    class_index,
+    in_users_units,
+    inform,
+    own_covariance,
+)
 from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
 from jax_linclass.inputs.frames import Frame
 from jax_linclass.inputs.hints import public
@@ -22,13 +30,16 @@ COLUMNS = (
 
 
 @dataclass(frozen=True, repr=False)
-class Summary:
+class Summary(Assessed):
     """A table to print. Its arrays are (terms, classes), with the bias as the first term.
 
-    Coefficients are log odds of each class in `classes` against `reference`. With an L2 penalty,
-    `degrees_of_freedom` and so `aic` count the effective number of parameters. `weights` is how
-    the row weights were read: "counts", "sampling", or None if there were none. With `n_groups`,
-    intervals and p-values are from Student's t with one degree of freedom fewer.
+    Coefficients are log odds of each class in `classes` against `reference`. `weights` is how the
+    row weights were read: "counts", "sampling", or None if there were none. With `n_groups`,
+    intervals and p-values are from Student's t with one degree of freedom fewer. For Firth's fit
+    they are from its `profile`.
+
+    It also has `log_likelihood`, `null_log_likelihood`, McFadden's `pseudo_r2`, `aic`, `bic` and
+    `null_test`. With an L2 penalty, `degrees_of_freedom` is the effective number of parameters.
     """
 
     terms: list[str]
@@ -39,11 +50,18 @@ class Summary:
     level: float
     kind: str
     penalised: bool
-    total_weight: float
-    log_likelihood: float
-    degrees_of_freedom: float
     weights: str | None
-    n_groups: int | None = None
+    n_groups: int | None
+    goodness: Goodness
+    covariance: np.ndarray  # (terms, classes, terms, classes)
+    profile: np.ndarray | None  # (3, terms, classes): the intervals' ends, and the p-values
+
+    def test(self, terms: str | int | Iterable[str | int]) -> wald.Test:
+        """Wald's test that these terms are zero in all classes. A category's name stands for all
+        its dummies."""
+        places = wald.places_of(self.terms, terms)
+        values, covariance = self.coefficient[places].ravel(), self.covariance[places][:, :, places]
+        return wald.joint_test(values, covariance.reshape(len(values), -1), self.n_groups)
 
     @property
     def z(self) -> np.ndarray:
@@ -52,10 +70,14 @@ class Summary:
 
     @property
     def p_value(self) -> np.ndarray:
+        if self.profile is not None:
+            return self.profile[2]
         return wald.p_value(self.coefficient, self.standard_error, wald.freedom(self.n_groups))
 
     @property
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.profile is not None:
+            return self.profile[0], self.profile[1]
         return wald.interval(
             self.coefficient, self.standard_error, self.level, wald.freedom(self.n_groups)
         )
@@ -63,10 +85,6 @@ class Summary:
     @property
     def odds_ratio(self) -> np.ndarray:
         return wald.odds(self.coefficient)
-
-    @property
-    def aic(self) -> float:
-        return 2 * (self.degrees_of_freedom - self.log_likelihood)
 
     @property
     def odds_interval(self) -> tuple[np.ndarray, ...]:
@@ -98,14 +116,14 @@ class Summary:
         )
         cells, terms = np.stack(self._fields(), axis=-1), [*map(printable, self.terms)]
         width = max(map(len, terms))
-        lines = [
-            f"{self.total_weight:g} rows, log-likelihood {self.log_likelihood:.4f}, "
-            f"AIC {self.aic:.2f}, {self.kind} standard errors"
-        ]
+        lines = [f"{self.total_weight:g} rows, {self.kind} standard errors"]
         if self.weights == "counts":
             lines.append("The weights were read as counts.")
-        if self.weights == "sampling":  # whose scale, and so that of the likelihood, means nothing
+        if self.weights == "sampling":
             lines = [f"The weights were read as sampling weights, with {self.kind} errors."]
+        lines += self.goodness.lines(scaled=self.weights != "sampling")
+        if self.profile is not None:
+            lines.append("Firth's fit: intervals and p-values are from the penalised likelihood.")
         if self.n_groups:
             lines.append(
                 f"{self.n_groups} groups, so t has {self.n_groups - 1} degrees of freedom."
@@ -133,6 +151,7 @@ def summary(
     weights: str | None = None,
     groups: Numbers | None = None,
     level: float = 0.95,
+    profile: bool = True,
     feature_names: Sequence | None = None,
     class_names: Sequence | None = None,
     mesh: Mesh | None = None,
@@ -141,6 +160,7 @@ def summary(
 
     A data frame names its own features, and a fitted estimator its classes. `reference`, by
     default the first class, may be a name. The other arguments are those of `standard_errors`.
+    Firth's fit gets `profile` intervals, which take some tens of fits for each coefficient.
 
     >>> from jax_linclass import fit
     >>> x, y = [[0.0], [0.0], [0.0], [1.0], [1.0], [1.0]], [0, 0, 1, 0, 1, 1]
@@ -164,25 +184,34 @@ def summary(
         raise ValueError(f"The model needs {d} feature names and {n_classes} class names.")
 
     reference = class_index(reference, classes if isinstance(reference, str) else labels) or 0
-    errors = errors_from(covariance_from(info, kind, reading, reference, groups))
+    own = own_covariance(info, kind, reading, groups)
+    covariance = np.nan_to_num(in_users_units(info, own, reference))
     kind = "sandwich" if reading.weights == "sampling" else kind
-    values, spread = (np.vstack([b, w]).astype(np.float64) for w, b in (result.params, errors))
-    if n_classes == 2:
-        values, spread = np.c_[0 * values, values], np.c_[spread, spread]
+    n_groups = None if groups is None else count_groups(info, groups)
+
     others = [c for c in range(n_classes) if c != reference and info.problem.prior[c] > 0]
-    shown = slice(0 if result.bias else 1, None)
+    logits = np.eye(n_classes)[:, -len(info.theta) :]
+    contrasts = logits[others] - logits[reference]
+    shown = np.arange(-1 if result.bias else 0, d)  # the bias first
+    covariance = covariance[:, shown][..., shown]
+    covariance = np.einsum("ca,aibj,eb->icje", contrasts, covariance, contrasts, optimize=True)
+    values = np.vstack(result.params).astype(np.float64)[shown] @ contrasts.T
+    profiled = None
+    if info.firth and profile:
+        quantities = np.einsum("ca,im->icam", contrasts, np.eye(d + 1)[shown])
+        profiled = profiles(info, quantities.reshape(-1, *info.theta.shape), level)
     return Summary(
-        terms=terms[shown],
+        terms=terms[not result.bias :],
         classes=[classes[c] for c in others],
         reference=classes[reference],
-        coefficient=(values[:, others] - values[:, [reference]])[shown].copy(),
-        standard_error=spread[shown][:, others].copy(),
+        coefficient=values,
+        standard_error=np.sqrt(np.maximum(np.einsum("icic->ic", covariance), 0), order="C"),
         level=level,
         kind=kind if groups is None else "cluster-robust",
         penalised=bool(np.any(result.l2)),
-        total_weight=float(info.problem.total_weight),
-        log_likelihood=info.log_likelihood,
-        degrees_of_freedom=info.degrees_of_freedom,
         weights=reading.weights if reading.weighted or weights else None,
-        n_groups=None if groups is None else count_groups(info, groups),
+        n_groups=n_groups,
+        goodness=goodness(info, None if own is info.inverse else own, n_groups),
+        covariance=covariance,
+        profile=None if profiled is None else profiled.reshape(3, *values.shape),
     )

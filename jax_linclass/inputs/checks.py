@@ -60,7 +60,7 @@ def as_matrix(x: Matrix) -> Matrix:
         values, (rows, columns) = np.asarray(x.data), np.asarray(x.indices).T
         real = (rows < x.shape[0]) & (columns < x.shape[1])  # the rest is BCOO's padding
         x = sparse.coo_array((values[real], (rows[real], columns[real])), shape=x.shape)
-    if not sparse.issparse(x):
+    if not sparse.issparse(x) or not x.shape[-1]:
         x = as_numbers("x", x)
         if isinstance(x, np.ndarray) and not isinstance(x, np.memmap):
             frames.check_integers(x)
@@ -81,17 +81,25 @@ def float_dtype(x: Matrix) -> np.dtype:
     return np.dtype(np.float32 if narrow else np.float64)
 
 
+def check_two_axes(x: Matrix) -> None:
+    if x.ndim != 2:
+        fix = "One feature is x[:, None]."
+        if x.ndim > 2:
+            fix = (
+                "For a model of each layer, loop as in [lc.fit(layer, y, l2) for layer in x], or "
+                "use jax.vmap(lambda layer: lc.fit(layer, y, l2))(x). If a row is a picture or a "
+                "sequence, flatten it with x.reshape(len(x), -1)."
+            )
+        raise ValueError(f"x must have shape (rows, features), not {x.shape}. {fix}")
+
+
 def as_batch(x: Matrix, y: Matrix, sample_weight: Matrix = None, offset: Matrix = None) -> Batch:
     """Arrays whose shapes agree."""
     check_one_order((x, y, sample_weight, offset))
     x, y = as_matrix(x), as_numbers("y", y)
-    if x.ndim != 2:
-        raise ValueError(
-            f"x must have shape (rows, features), not {x.shape}. One feature is x[:, None]."
-        )
-    n = x.shape[0]
-    if 0 in x.shape:
-        raise ValueError(f"x is empty, with shape {x.shape}. Pass at least one row and column.")
+    check_two_axes(x)
+    if not (n := x.shape[0]):
+        raise ValueError(f"x is empty, with shape {x.shape}. Pass at least one row.")
     if y.ndim not in (1, 2) or y.shape[0] != n or y.size == 0:
         raise ValueError(f"x has {n} rows, so y needs shape ({n},) or ({n}, K), not {y.shape}.")
     if y.shape == (n, 1):
@@ -185,7 +193,7 @@ def _check_shares(y: np.ndarray, first_row: int) -> None:
         raise ValueError(
             f"Each row of one-hot or soft labels must be non-negative and sum to 1, but row "
             f"{first_row + row} of y is {y[row]}. If a row can have several labels or none, use "
-            "fit_multilabel."
+            "fit_multilabel, or multilabel=True in path and cross_validate."
         )
 
 
@@ -285,7 +293,7 @@ def as_penalty(name: str, penalty: Matrix, n_features: int) -> Matrix:
     if penalty.shape not in ((), (n_features,)):
         raise ValueError(
             f"{name} must be a number or have shape ({n_features},), not {penalty.shape}. "
-            "For a grid of penalties use path."
+            "For a grid of penalties use path, which also takes multilabel=True."
         )
     if has_tracer(penalty):
         return penalty

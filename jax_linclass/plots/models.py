@@ -12,6 +12,7 @@ from scipy import sparse
 
 from jax_linclass.core.model import Params
 from jax_linclass.functions.checked import logits, predict
+from jax_linclass.inference.summary import Summary
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.sampling import covering_sample
 from jax_linclass.plots.parts import mark, named, panels_of, penalty_axis, plain
@@ -97,13 +98,22 @@ def path(fits: Fit, feature_names: Sequence | None = None, chosen: float | None 
 
 def coefficients(
     values: Any,
-    interval: tuple | None,
-    terms: Sequence,
-    class_names: Sequence,
+    interval: tuple | None = None,
+    terms: Sequence | None = None,
+    class_names: Sequence | None = None,
     label: str = "log odds",
 ) -> Figure:
-    """`values` (terms, classes) as points, each on the line of its `interval` (low, high)."""
-    values, rows = np.asarray(values), np.arange(len(terms))
+    """A `Summary`'s coefficients but the bias, as points on the lines of their intervals.
+
+    Or any `values` (terms, classes), with their `interval` (low, high).
+    """
+    if isinstance(table := values, Summary):
+        shown = slice(table.terms[0] == "bias" and len(table.terms) > 1, None)
+        values, interval = table.coefficient[shown], tuple(end[shown] for end in table.interval)
+        terms, label = table.terms[shown], f"{label}, with {100 * table.level:g}% intervals"
+        class_names = [f"{name} against {table.reference}" for name in table.classes]
+    values = np.asarray(values)
+    rows, terms = np.arange(len(values)), named(terms, len(values), "x")
     count = min(values.shape[1], MOST_PANELS)
     across = min(count, 4)
     down = -(-count // across)
@@ -116,7 +126,7 @@ def coefficients(
             axes.hlines(rows, interval[0][:, c], interval[1][:, c])
         axes.plot(values[:, c], rows, "o", markersize=4)
         axes.set(title=name, ylim=(len(terms) - 0.5, -0.5))
-        axes.set_yticks(rows, named(terms, len(terms), ""))
+        axes.set_yticks(rows, terms)
         axes.grid(axis="y", alpha=0.3)
     for axes in panels[count:]:
         axes.remove()

@@ -72,6 +72,8 @@ def cross_validation(scores: CrossValidation) -> Figure:
     """The score that chose the penalty, with its standard error over the folds."""
     if not isinstance(scores, CrossValidation):
         raise ValueError("Pass what cross_validate returns. For a path use plots.path.")
+    if np.ndim(scores.best):
+        raise ValueError("These scores are of many labels. Plot scores.log_loss.mean(axis=0).")
     figure, (axes,) = panels_of(1, (5.6, 3.8))
     penalty, folds = penalty_axis(axes, scores.l2, scores.l1), getattr(scores, scores.scoring)
     folds, order = folds[~np.isnan(folds).any(axis=1)], np.argsort(penalty)

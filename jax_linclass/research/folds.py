@@ -29,14 +29,13 @@ def make_folds(
     key: PRNGKeyArray, folds: Matrix, y: np.ndarray, weight: PerRow, counts: bool, groups: Matrix
 ) -> list[Fold]:
     """`counts` is whether the weights stand for repeated rows."""
-    classes = y.argmax(axis=1) if y.ndim == 2 else np.round(y.astype(float)).astype(int)
     counts = counts and not (weight % 1).any()
     if isinstance(folds, int | np.integer):
         if not 2 <= folds <= (weight.sum() if counts else np.count_nonzero(weight)):
             raise ValueError(f"folds is {folds}, but must be from 2 to the number of rows.")
         rng = np.random.default_rng(np.asarray(jax.random.key_data(key)).tolist())
         member = None if groups is None else numbered(groups, len(y))
-        made = [*dealt(rng, classes, weight, counts, member, int(folds))]
+        made = [*dealt(rng, classes_of(y), weight, counts, member, int(folds))]
     elif groups is not None:
         raise ValueError("Pass groups with a number of folds, or else folds of your own.")
     elif not isinstance(folds, Iterable):
@@ -48,13 +47,27 @@ def make_folds(
     for number, (train, test) in enumerate(made):
         if not (train.any() and test.any()):
             raise ValueError(f"Fold {number} has no weight to train on or none to test on.")
-    if (y % 1 == 0).all() and is_mostly_unseen(made, classes):
+    return made
+
+
+def check_classes_are_seen(folds: list[Fold], y: np.ndarray) -> None:
+    if (y % 1 == 0).all() and is_mostly_unseen(folds, classes_of(y)):
         raise ValueError(
             "Most held-out rows are of classes that their fold never trains on, so the scores "
             "would mean nothing. Each class needs rows in several folds: merge rare classes, "
             "shuffle the rows, or use groups that do not follow the classes."
         )
-    return made
+
+
+def classes_of(y: np.ndarray) -> Classes:
+    return y.argmax(axis=1) if y.ndim == 2 else np.round(y.astype(float)).astype(int)
+
+
+def rarest_labels(matrix: Matrix) -> Classes:
+    """Classes to stratify a label matrix by: each row's rarest label from 1 up, or 0 for none."""
+    holds = sparse.csr_array(matrix >= 0.5)
+    rarest = sparse.csr_array(holds.multiply(1 / np.maximum(holds.sum(axis=0), 1))).argmax(axis=1)
+    return (rarest + 1) * (holds.sum(axis=1) > 0)
 
 
 def is_mostly_unseen(folds: list[Fold], classes: Classes) -> bool:

@@ -9,9 +9,11 @@ from jax_linclass.core.arrays import namespace
 from jax_linclass.functions.scores import ABSENT_BIAS
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Matrix
-from jax_linclass.rows.block import Block
+from jax_linclass.research.multilabel import Labels
+from jax_linclass.rows.block import Block, Labelled
 from jax_linclass.rows.dataset import Dataset
 from jax_linclass.runtime.tracing import has_tracer
+from jax_linclass.runtime.trees import item
 from jax_linclass.solver.objective import base_rates, evaluate, pose
 from jax_linclass.solver.optimum import optimum
 from jax_linclass.solver.task import Task
@@ -42,14 +44,14 @@ def n_points(l2: Matrix, l1: Matrix) -> int:
     )
 
 
-def make_grid(task: Task, l2: Matrix, l1: Matrix) -> Grid:
+def make_grid(task: Task, l2: Matrix, l1: Matrix, labels: Labels | None = None) -> Grid:
     """A number stands at every point. "auto" is a grid from no effect down to little penalty."""
     penalties = {"l2": "auto" if l2 is None and l1 is None else l2, "l1": l1}
     for name, value in penalties.items():
         if isinstance(value, str):
             if value != "auto" or task.data.traced:
                 raise ValueError(f'{name} must be a grid or, outside jit and vmap, "auto".')
-            value = _automatic(task, name)
+            value = _automatic(task, name, labels)
         value = checks.as_numbers(name, 0.0 if value is None else value)
         value = value if has_tracer(value) else np.asarray(value, np.float64)
         penalties[name] = value.reshape(1) if value.ndim == 0 else value
@@ -62,18 +64,28 @@ def make_grid(task: Task, l2: Matrix, l1: Matrix) -> Grid:
     return grid
 
 
-def _automatic(task: Task, name: str) -> np.ndarray:
+def _automatic(task: Task, name: str, labels: Labels | None) -> np.ndarray:
     precision = task.own_precision
-    with task.working():
-        rows = task.rows(precision)
-        totals, scale = add_up(task.data), task.coordinates.scale
+
+    def slopes_at_zero(lines: Labelled | None) -> np.ndarray:
+        rows, totals = task.rows(precision, lines), add_up(task.data, lines)
         problem = pose(totals, task.coordinates, 0.0, None, task.bias, precision.dtype)
         theta = base_rates(problem, totals)
         if name == "l1" and totals.offset is not None:  # the best bias is then not the base rate
             empty = optimum(task, 0.0, HUGE_PENALTY).fit.params
             theta = task.coordinates.theta(empty, ABSENT_BIAS).astype(precision.dtype)
-        slopes = abs(evaluate(rows, problem, theta).gradient[:, :-1]).max(axis=0) * scale
-        first, second = rows.reduce(_block_moments, copies=True)[:, :-1] / problem.total_weight
+        return abs(evaluate(rows, problem, theta).gradient[:, :-1]).max(axis=0) * scale
+
+    with task.working():
+        rows, scale = task.rows(precision), task.coordinates.scale
+        slopes = slopes_at_zero(None)
+        if labels is not None and name == "l1":
+            for column in np.arange(labels.matrix.shape[1])[:, None]:
+                lines = item(labels.lines(column), 0)
+                if len(np.unique(lines.y[lines.weight > 0])) > 1:
+                    slopes = np.maximum(slopes, slopes_at_zero(lines))
+        total_weight = add_up(task.data).class_weight.sum()
+        first, second = rows.reduce(_block_moments, copies=True)[:, :-1] / total_weight
         return _spanning(name, np.maximum(second - first**2, 0) * scale**2, slopes, task.data)
 
 

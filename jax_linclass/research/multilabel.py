@@ -1,5 +1,8 @@
 """`fit_multilabel`: a logistic model for each of many labels, side by side."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 from jax.sharding import Mesh
 
@@ -9,9 +12,11 @@ from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers
 from jax_linclass.inputs.frames import column_names
 from jax_linclass.inputs.hints import public
 from jax_linclass.rows.block import Labelled
-from jax_linclass.solver.many import Progress, fit_each
+from jax_linclass.runtime.trees import item
+from jax_linclass.solver.extrapolation import Penalties
+from jax_linclass.solver.many import Progress, path_each
 from jax_linclass.solver.result import Fit
-from jax_linclass.solver.task import DEFAULT_MAX_ITER, Options, open_task
+from jax_linclass.solver.task import DEFAULT_MAX_ITER, Options, Task, open_task
 
 
 @public
@@ -40,20 +45,51 @@ def fit_multilabel(
     >>> fits.params.w.shape, fits.status.tolist()  # 4 is ONE_CLASS
     ((2, 1, 1), [0, 4])
     """
-    x = x if column_names(x) else checks.as_matrix(x)
-    labels = checks.as_label_matrix(y, n := np.shape(x)[0] if np.shape(x) else 0)
-    # The rows are staged with labels that say nothing, and each lane brings its own.
-    batch = Batch(x, np.full(n, 0.5), sample_weight)
     options = Options(bias, tol, max_iter, mesh, jit)
-    task = open_task(batch, 2, options, (labels, l2, l1), labels.shape[1], resident=True)
-    weight = task.data.row_weights()
-    if len(weight) != n:
+    labels = open_labels(Batch(x, y, sample_weight), None, options, (l2, l1), 1)
+    return item(labels.paths([labels.task.penalties(l2, l1)], progress=progress), 0)
+
+
+class Labels(NamedTuple):
+    """A task whose rows have many labels."""
+
+    task: Task
+    matrix: Matrix  # (n, L)
+
+    def lines(self, columns: Matrix, weight: Matrix = None) -> Labelled:
+        """Of some labels, (columns, n). `weight` replaces the rows' own."""
+        matrix = namespace(columns).asarray(self.matrix) if self.task.data.traced else self.matrix
+        some = checks.as_numbers("y", matrix[:, columns]).T.astype(float)
+        known, weight = some == some, self.task.data.row_weights() if weight is None else weight
+        return Labelled(known * weight, namespace(some).where(known, some, 0))
+
+    def paths(
+        self,
+        penalties: Sequence[Penalties],
+        weight: Matrix = None,
+        columns: Matrix = None,
+        progress: Progress | None = None,
+    ) -> Fit:
+        """(penalties, labels), for all labels or for some `columns`."""
+        columns = np.arange(self.matrix.shape[1]) if columns is None else columns
+        return path_each(
+            self.task, penalties, columns, lambda some: self.lines(some, weight), progress, False
+        )
+
+
+def open_labels(
+    batch: Batch, n_classes: int | None, options: Options, others: object, n_points: int
+) -> Labels:
+    """As `open_task`, with a label matrix as y."""
+    if batch.y is None or batch.offset is not None or n_classes not in (None, 2):
+        raise ValueError("Many labels need x and y as arrays, and take no offset or n_classes.")
+    x = batch.x if column_names(batch.x) else checks.as_matrix(batch.x)
+    if len(x.shape) != 2:
+        checks.check_two_axes(x)
+    matrix = checks.as_label_matrix(batch.y, n := x.shape[0])
+    # The rows are staged with labels that say nothing, and each fit brings its own.
+    batch, n_fits = Batch(x, np.full(n, 0.5), batch.sample_weight), matrix.shape[1] * n_points
+    task = open_task(batch, 2, options, (matrix, others), n_fits, resident=True)
+    if len(task.data.row_weights()) != n:
         raise ValueError("Across processes, each must pass its own rows of x and y.")
-
-    def labelled(columns: Matrix) -> Labelled:
-        some = (namespace(columns).asarray(labels) if task.data.traced else labels)[:, columns]
-        some = checks.as_numbers("y", some).T.astype(float)
-        known, xp = some == some, namespace(some)
-        return Labelled(known * weight, xp.where(known, some, 0))
-
-    return fit_each(task, l2, l1, np.arange(labels.shape[1]), labelled, progress, alike=False)
+    return Labels(task, matrix)

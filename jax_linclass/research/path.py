@@ -1,27 +1,21 @@
 """`path`: the optimum at every point of a grid of penalties."""
 
-import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
+import numpy as np
 from jax.sharding import Mesh
 
 from jax_linclass.core.model import Params
 from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers, Source
 from jax_linclass.inputs.hints import public
 from jax_linclass.research.grids import Grid, make_grid, n_points, strongest_first
-from jax_linclass.runtime.trees import stacked
+from jax_linclass.research.multilabel import Labels, open_labels
+from jax_linclass.runtime.trees import item, stacked
+from jax_linclass.solver.extrapolation import next_start
 from jax_linclass.solver.many import Progress
 from jax_linclass.solver.optimum import COLD, optimum, proved
 from jax_linclass.solver.result import Fit, with_names
 from jax_linclass.solver.task import DEFAULT_MAX_ITER, Options, Task, open_task
-
-MOST_STRIDES = 1.5  # like the last, that the prediction may reach
-
-
-class Passed(NamedTuple):
-    strength: float  # of the penalties
-    params: Params
 
 
 @public
@@ -34,6 +28,7 @@ def path(
     offset: Numbers | None = None,
     n_classes: int | None = None,
     *,
+    multilabel: bool = False,
     progress: Progress | None = None,
     bias: bool = True,
     tol: float | None = None,
@@ -48,6 +43,8 @@ def path(
     Args:
         l2, l1: each a grid (points,) or (points, d), a number, or "auto" for a grid that suits the
             data. With neither, `l2` is "auto".
+        multilabel: whether y is a label matrix (n, L), as for `fit_multilabel`. The leading axes
+            are then (points, L), and a fit that fails raises nothing: look at `status`.
         progress: called with the number of fits done and the number in all.
 
     The other arguments are those of `fit`.
@@ -57,6 +54,9 @@ def path(
     array([0.  , 0.5 , 0.86])
     """
     batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
+    if multilabel:
+        labels = open_labels(batch, n_classes, options, (l2, l1), n_points(l2, l1))
+        return label_paths(labels, make_grid(labels.task, l2, l1, labels), progress=progress)
     task = open_task(batch, n_classes, options, (l2, l1), n_points(l2, l1))
     grid, fits = make_grid(task, l2, l1), {}
     with task.working():
@@ -69,23 +69,22 @@ def path(
 
 def walk(task: Task, grid: Grid, weights: Matrix = None) -> Iterator[tuple[int, Fit]]:
     """Each point's place and fit, from the strongest penalty to the weakest."""
-    warm = COLD
-    passed: list[Passed] = []
-    for point in strongest_first(grid).tolist():
-        l2, l1 = grid.l2[point], grid.l1[point]
-        strength = 0 if task.data.traced else float(l2.sum() + l1.sum())
-        if len(passed) == 2 and passed[0].strength > passed[1].strength > strength > 0:
-            warm = warm._replace(params=_predicted(passed[0], passed[1], strength, l1))
-        outcome = optimum(task, l2, l1, warm, weights)
+    order, warm = strongest_first(grid).tolist(), COLD
+    penalties = [(grid.l2[point], grid.l1[point]) for point in order]
+    optima: list[Params] = []
+    for done, point in enumerate(order):
+        if optima:
+            warm = warm._replace(params=next_start(optima, penalties[: done + 1]))
+        outcome = optimum(task, *penalties[done], warm, weights)
         warm, fit = outcome.warm, proved(task, outcome)
-        passed = [*passed[-1:], Passed(strength, fit.params)]
+        optima = [*optima[-1:], fit.params]
         yield point, fit
 
 
-def _predicted(earlier: Passed, last: Passed, strength: float, l1: Matrix) -> Params:
-    """On the line through two optima, in the logarithm of the penalty. Under L1 a weight neither
-    leaves zero nor passes it, as only the solver can tell whether it should."""
-    strides = math.log(last.strength / strength) / math.log(earlier.strength / last.strength)
-    strides = min(strides, MOST_STRIDES)
-    w, b = (now + strides * (now - then) for then, now in zip(earlier.params, last.params))
-    return Params(w * ((w * last.params.w > 0) | (l1 == 0)[..., None]), b)
+def label_paths(
+    labels: Labels, grid: Grid, weights: Matrix = None, progress: Progress | None = None
+) -> Fit:
+    """(points, labels), in the order of the grid."""
+    order = strongest_first(grid)
+    penalties = [(grid.l2[point], grid.l1[point]) for point in order]
+    return item(labels.paths(penalties, weights, progress=progress), np.argsort(order))

@@ -10,13 +10,14 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Batch, Features, Matrix, Numbers
+from jax_linclass.inputs.groups import numbered
 from jax_linclass.inputs.hints import check_key, public
 from jax_linclass.rows.block import Labelled
 from jax_linclass.rows.weights import read_weights
 from jax_linclass.runtime import meshes
 from jax_linclass.runtime.compiling import compiled
 from jax_linclass.runtime.profile import device_profile
-from jax_linclass.runtime.tracing import to_host
+from jax_linclass.runtime.tracing import has_tracer, to_host
 from jax_linclass.runtime.trees import when
 from jax_linclass.solver.many import Progress, fit_each
 from jax_linclass.solver.result import Fit
@@ -75,6 +76,7 @@ def bootstrap(
     n_classes: int | None = None,
     *,
     weights: str | None = None,
+    groups: Numbers | None = None,
     progress: Progress | None = None,
     bias: bool = True,
     tol: float | None = None,
@@ -86,7 +88,8 @@ def bootstrap(
 
     `weights` says how to read `sample_weight`, as for `standard_errors`. Counts are resampled as
     the repeated rows that they stand for. A row of proportions, or one with a sampling weight, is
-    drawn whole and keeps its weight.
+    drawn whole and keeps its weight. With `groups` (n,), whole groups are drawn, as rows that
+    depend on each other need.
 
     >>> x = np.random.default_rng(0).normal(size=(100, 2))
     >>> fits = bootstrap(jax.random.key(0), x, x[:, 0] > 0, n_resamples=50, l2=0.1)
@@ -99,20 +102,27 @@ def bootstrap(
     batch, options = Batch(x, y, sample_weight, offset), Options(bias, tol, max_iter, mesh, jit)
     task = open_task(batch, n_classes, options, (key, l2, l1), n_resamples, resident=True)
     data, weight = task.data, task.data.row_weights()
-    first = meshes.sum_before(data.mesh, len(weight))
-
-    reading = read_weights(data, weights)
+    first, reading = meshes.sum_before(data.mesh, len(weight)), read_weights(data, weights)
+    n_draws, member = data.n_rows, np.arange(first, first + len(weight))
+    if groups is not None:
+        if has_tracer(groups) or meshes.spans_processes(data.mesh):
+            raise ValueError("groups must not be traced, and needs all rows in one process.")
+        member = numbered(groups, len(weight))
+        if (n_draws := int(member.max()) + 1) < 2:
+            raise ValueError("groups names only one group, so every resample would be the same.")
 
     def whole_rows(numbers: Int[Array, " fits"]) -> Float[Array, "fits n"]:
         if data.traced:
-            counts = _counts(key, numbers, data.n_rows)
+            counts = _counts(key, numbers, n_draws)
         else:
-            tiny = n_resamples * data.n_rows < TINY_DRAWS
+            tiny = n_resamples * n_draws < TINY_DRAWS
             draw = compiled(_counts, device_profile(), tiny, "n")
-            counts = to_host(draw(key, numbers, data.n_rows))
-        return counts[:, first : first + len(weight)] * weight
+            counts = to_host(draw(key, numbers, n_draws))
+        return counts[:, member] * weight
 
     def resample(numbers: Int[Array, " fits"]) -> Matrix:
+        if groups is not None:
+            return whole_rows(numbers)
         if data.traced:
             repeated = partial(jax.vmap(partial(_traced_repeats, key, weight)), numbers)
             return when(reading.has_repeats, repeated, whole_rows(numbers).astype(float))

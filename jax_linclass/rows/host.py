@@ -152,7 +152,7 @@ def host_rows(batch: Batch, shift: Matrix, dtype: np.dtype, k: int, copies: bool
 
 def _block(batch: Batch, unit: Matrix, shift: Matrix, explicit: bool) -> Block:
     design = Explicit(written_out(batch.x, unit, shift)) if explicit else Implicit(batch.x, unit)
-    return Block(design, *batch[1:])
+    return Block(design, batch.y, batch.sample_weight.T, batch.offset)
 
 
 def _parts(x: Matrix, k: int) -> list[slice]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,12 +19,22 @@ PART_ENTRIES = 2**20
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
+class Transposed(NamedTuple):
+    """`x.T` for a stand-in for x, which multiplies without being turned round."""
+
+    x: Matrix
+
+    def __matmul__(self, r: Float[Array, "n k"]) -> Float[Array, "d k"]:
+        return (r.T @ self.x).T
+
+
 class Sparse:
-    """Supports `x @ w`, `r @ x`, `abs(x)`, `x ** 2`, `x * column_factors` and these methods."""
+    """Has `x @ w`, `r @ x`, `x.T @ r`, `abs(x)`, `x ** 2`, `x * factors` and these methods."""
 
     __array_ufunc__ = None  # so that NumPy leaves `r @ x` to this class
     ndim = 2
     shape: tuple[int, int]
+    T = property(Transposed)
 
     def times_transposed(self, w: Float[Array, "k d"]) -> Float[Array, "k n"]:
         raise NotImplementedError

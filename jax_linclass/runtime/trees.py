@@ -76,5 +76,5 @@ def stacked(trees: Iterable[T]) -> T:
     return jax.tree.map(lambda *parts: (jnp if has_tracer(parts) else np).stack(parts), *trees)
 
 
-def item(stack: T, place: int) -> T:
+def item(stack: T, place: int | np.ndarray) -> T:
     return jax.tree.map(lambda a: a[place], stack)

@@ -101,7 +101,7 @@ def _used_columns(task: Task) -> UsedColumns | None:
     x, used = next(task.data.chunks()).x, np.zeros(task.data.n_features, bool)
     used[x.indices] = True
     # The search for a bad value must count all columns.
-    if not (0 < used.mean() < MOST_USED_SHARE and np.isfinite(x.data).all()):
+    if not (0 < used.sum() < MOST_USED_SHARE * len(used) and np.isfinite(x.data).all()):
         return None
     data = task.data.with_x(x[:, np.flatnonzero(used)], task.data.shift[used])
     return UsedColumns(replace(task, data=data), used)

@@ -39,7 +39,8 @@ _MESSAGES = {
     ),
     Status.SEPARATED: (
         "The classes are separated, so the loss falls forever as the weights grow and there is no "
-        "optimum. Add a penalty such as l2=1e-4, or drop the columns that separate them."
+        "optimum. Use fit_firth for finite estimates and intervals, add a penalty to predict, or "
+        "drop the columns that separate them."
     ),
     Status.ONE_CLASS: "Only one class has any weight. A classifier needs rows of at least two.",
     Status.INVALID_INPUT: (
@@ -70,6 +71,10 @@ class Fit(NamedTuple):
     l2: Float[Array, "*d"]
     l1: Float[Array, "*d"]
     bias: Bool[Array, ""]
+
+
+class FirthFit(Fit):
+    """From `fit_firth`. Its `objective` has Firth's penalty, and its `gap` is only an estimate."""
 
 
 def make_fit(

@@ -38,10 +38,10 @@ def newton_side_by_side(
         fell = trial.objective <= point.objective * (1 + 1e-9)
         further = fell & (second.objective <= trial.objective)
         length = np.where(fell[:, None], 1, length / 4)
-        point = second if further.all() else _chosen(further, second, _chosen(fell, trial, point))
+        point = second if further.all() else chosen(further, second, chosen(fell, trial, point))
     return point, prove(rows, problem, point, Model(factor, rows), measures)[0], n_iter
 
 
-def _chosen(condition: np.ndarray, yes: Point, no: Point) -> Point:
+def chosen(condition: np.ndarray, yes: Point, no: Point) -> Point:
     theta, gradient = (np.where(condition[:, None], a, b) for a, b in zip(yes[:3:2], no[:3:2]))
     return Point(theta, np.where(condition, yes.objective, no.objective), gradient)

@@ -15,7 +15,7 @@ from scipy import sparse
 from jax_linclass.core.losses import Scalar
 from jax_linclass.core.model import Params
 from jax_linclass.core.step import TrainState, widened
-from jax_linclass.functions import checked
+from jax_linclass.functions import checked, operands
 from jax_linclass.inputs import checks, sources
 from jax_linclass.inputs.batch import Batch, Matrix
 from jax_linclass.rows import staging
@@ -73,7 +73,7 @@ class Feed:
         elif isinstance(x, np.ndarray) and self.data.profile.cached:
             x = staging.pad(x, (1, n_rows), self.dtype)[0]
         else:
-            x = checked.as_operand(x, self.dtype)
+            x = operands.as_operand(x, self.dtype)
         return Staged(jax.device_put(Batch(x, y, weight)), n_rows)
 
     @contextmanager
@@ -131,11 +131,11 @@ class Feed:
         x, y, *_ = next(self.data.chunks())
         if not checks.is_bcoo(x):
             x, y = x[:256], y[:256]
-        return checked.as_operand(x, self.dtype), y
+        return operands.as_operand(x, self.dtype), y
 
     def identity(self, state: TrainState) -> Iterator[object]:
         """What decides a run, but for its length and for the functions that it was given."""
-        options = self.options | checked.given(kind=self.method.kind)
+        options = self.options | operands.given(kind=self.method.kind)
         yield jax.random.key_data(self.key), state, self.batch_size, repr(sorted(options))
         l2, own_type = options.get("l2"), jax.dtypes.canonicalize_dtype(state.params.w.dtype)
         yield l2 if l2 is None else l2.astype(own_type), options.get("kind")

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jax_linclass.core.losses import Scalar
 from jax_linclass.core.model import Params
+from jax_linclass.core.step import TrainState
 from jax_linclass.training.epochs import Epochs
 
 MISMATCH = 1e-3  # rounding stays a hundred times below it, and an error of 1% is ten times above
@@ -40,11 +41,14 @@ class History(NamedTuple):
 
 
 class TrainingError(RuntimeError):
-    """The gradient was wrong or the run diverged. `history` is the run up to that point."""
+    """The gradient was wrong or the run diverged. `history` is the run up to that point, and
+    `state` is where it ended."""
 
-    def __init__(self, message: str, history: History | None = None) -> None:
+    def __init__(
+        self, message: str, history: History | None = None, state: TrainState | None = None
+    ) -> None:
         super().__init__(message)
-        self.history = history
+        self.history, self.state = history, state
 
 
 @partial(jax.jit, static_argnames="by_validation")
@@ -57,22 +61,26 @@ def record(epochs: Epochs, first_loss: Scalar, end: Params, by_validation: bool)
     return History(loss, grad_error, step, diverged.at[-1].set(last | broken), *(seen or ()))
 
 
-def check_run(history: History, verified: bool) -> None:
+def check_run(history: History, state: TrainState, verified: bool, may_diverge: bool) -> None:
     """A high loss is forgiven until the end, since a falling rate may still bring it down."""
     loss, error, _, diverged = (np.asarray(field) for field in history[:4])
     wrong = (error > MISMATCH) | (verified & np.isnan(error) & (np.arange(len(loss)) == 0))
+    wrong[1:] &= np.isfinite(loss[1:])  # as overflow spoils the comparison
     if wrong.any():
         raise TrainingError(
             f"The gradient does not match jax.grad: its relative error is "
             f"{error[wrong.argmax()]:.2g} in epoch {wrong.argmax() + 1}. Correct grad_fn, or leave "
             "it out to use the built-in gradient.",
             history,
+            state,
         )
-    if not np.isfinite(loss).all() or diverged[-1]:
+    if not may_diverge and (not np.isfinite(loss).all() or diverged[-1]):
         held = history.validation_loss
         also = "" if held is None else f", and {held[-1]:.3g} on the validation rows"
         raise TrainingError(
             f"Training diverged: the loss is {loss[-1]:.3g} in epoch {len(loss)}{also}. Lower the "
-            "learning rate, or standardise the columns of x.",
+            "learning rate, or standardise the columns of x. To study such a run, pass "
+            "may_diverge=True.",
             history,
+            state,
         )

@@ -15,6 +15,7 @@ from jax_linclass.core import step as core
 from jax_linclass.core.model import Params
 from jax_linclass.core.step import Metrics, TrainState
 from jax_linclass.functions import checked, guarded
+from jax_linclass.functions.operands import as_labels, as_operand, check_options, find_cause, given
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Features, Matrix, Numbers
 from jax_linclass.inputs.frames import column_names
@@ -98,9 +99,9 @@ def _compiled_step(traced: bool, *settings: Matrix) -> tuple[Callable, Callable]
     return jax.jit(step, compiler_options=options), operands
 
 
-@partial(checked.shown_as, core.init_state)
 @with_hints
 def init_state(params: Params, optimizer: optax.GradientTransformation) -> TrainState:
+    """The state before the first step."""
     parts = checks.as_params(params, many=True)
     check_optimizer(optimizer)
     floats = (part if jnp.issubdtype(part.dtype, jnp.floating) else part * 1.0 for part in parts)
@@ -109,7 +110,6 @@ def init_state(params: Params, optimizer: optax.GradientTransformation) -> Train
     return state._replace(params=state.params._replace(w=w))
 
 
-@partial(checked.shown_as, core.train_step)
 @with_hints
 def train_step(
     state: TrainState,
@@ -127,15 +127,35 @@ def train_step(
     kind: str | None = None,
     total_weight: ArrayLike | None = None,
 ) -> tuple[TrainState, Metrics]:
+    """One step along the hand-derived gradient. With `optax.sgd(rate)`, w <- w - rate * gradient.
+
+    The step itself is `train_step` in core/step.py.
+
+    Args:
+        x, y, sample_weight, l2, kind, total_weight: as for `loss`.
+        optimizer: any optax transformation. Make it once: each new one compiles anew.
+        verify: whether to report the gradient's error against `jax.grad`.
+        grad_fn: a gradient of your own. It gets params, x, y and any keywords of `loss` given here.
+        loss_fn: a loss of your own, which gets the same. With no `grad_fn`, its gradient is
+            `jax.grad`'s, and there is nothing to verify.
+        bias: whether to train `b`, or else hold it at zero.
+        precision: of matrix products on an accelerator: "highest", "tensorfloat32" or "bfloat16".
+
+    >>> import optax
+    >>> sgd = optax.sgd(0.5)
+    >>> state, metrics = lc.train_step(init_state(lc.init_params(1, 2), sgd), [[3.0]], [1], sgd)
+    >>> print(state.params.w, metrics.grad_error < 1e-6)
+    [[0.75]] True
+    """
     settings = optimizer, verify, grad_fn, precision, kind, loss_fn, bias
     step, operands = _compiled_step(in_transformation(), *settings)
-    options = checked.given(l2=l2, sample_weight=sample_weight, total_weight=total_weight)
+    options = given(l2=l2, sample_weight=sample_weight, total_weight=total_weight)
     # JAX's own arrays need no conversion, so they are checked only once for each shape.
     ready = all(isinstance(value, _READY) for value in (x, y, *options.values()))
     moved, metrics = step(state, *((x, y, options) if ready else operands(state, x, y, options)))
     if not isinstance(metrics.loss, jax.core.Tracer) and not math.isfinite(metrics.loss.item()):
-        checked.check_options(options, len(state.params.w))
-        checked.find_cause(state.params, checks.as_batch(x, y, sample_weight), column_names(x))
+        check_options(options, len(state.params.w))
+        find_cause(state.params, checks.as_batch(x, y, sample_weight), column_names(x))
     return moved, metrics
 
 
@@ -145,8 +165,8 @@ def _operands(method: Method, state: TrainState, x: Matrix, y: Matrix, options: 
         x = checks.matched(state.params, x, training=True)
         x, y, weight, _ = checks.as_batch(x, y, options.get("sample_weight"))
         dtype, penalty = check_settings(state, x.shape[1], method, options.get("l2"))
-        options = options | penalty | checked.given(sample_weight=checked.as_operand(weight, dtype))
-        x, y = checked.as_operand(x, dtype), checked.as_labels(y)
+        options = options | penalty | given(sample_weight=as_operand(weight, dtype))
+        x, y = as_operand(x, dtype), as_labels(y)
     return x, y, options
 
 
@@ -160,5 +180,5 @@ def check_settings(
     dtype = jax.dtypes.canonicalize_dtype(
         checks.float_dtype(checks.as_params(state.params, n_features).w)
     )
-    checked.check_options(checked.given(l2=l2, kind=method.kind), n_features)
+    check_options(given(l2=l2, kind=method.kind), n_features)
     return np.dtype(dtype), {} if l2 is None else {"l2": checks.as_numbers("l2", l2).astype(dtype)}

@@ -75,8 +75,10 @@ def _resumed(
     identity = feed.identity(start)
     if watch.validation is not None or watch.patience is not None:
         identity = itertools.chain(identity, [watch.validation, watch.patience is None])
+    if watch.eval_params is not None:
+        identity = itertools.chain(identity, [True])
     fingerprint = checkpoints.fingerprint(identity)
-    sample = to_host(watch.see(checkpoints.made_up(start.params, 0)))
+    sample = to_host(watch.see(start._replace(params=checkpoints.made_up(start.params, 0))))
     run = checkpoints.resume(path, fingerprint, fresh, sample)
     saved, signatures, rehearsal = run.signatures, [feed.gradient_signature(start.params)], start
     if np.ptp(meshes.gather(feed.data.mesh, len(run.log))):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,7 +15,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 from jax_linclass.core.losses import Scalar
 from jax_linclass.core.model import Params
 from jax_linclass.core.step import TrainState
-from jax_linclass.functions import checked, guarded
+from jax_linclass.functions import checked, guarded, operands
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
 from jax_linclass.inputs.frames import column_names
@@ -26,7 +27,7 @@ from jax_linclass.training.history import History, check_run, record
 from jax_linclass.training.mistakes import check_state, check_state_suits
 from jax_linclass.training.step import MOST_METHODS, Method, check_settings
 from jax_linclass.training.stepwise import run_stepwise
-from jax_linclass.training.watching import Watch
+from jax_linclass.training.watching import Watch, as_monitor, as_partial
 
 
 @public
@@ -44,9 +45,11 @@ def train(
     grad_fn: Callable[..., Params] = checked.grad,
     loss_fn: Callable[..., Scalar] = checked.loss,
     bias: bool = True,
-    monitor: Callable[[Params], PyTree] | None = None,
+    monitor: Callable[[Any], PyTree] | None = None,
+    eval_params: Callable[[TrainState], Params] | None = None,
     validation: tuple | None = None,
     patience: int | None = None,
+    may_diverge: bool = False,
     precision: str = "highest",
     mesh: Mesh | None = None,
     checkpoint: str | os.PathLike | None = None,
@@ -62,11 +65,14 @@ def train(
     Args:
         x: (n, d), dense, sparse or memory-mapped. Or, with no `y`, batches as for `fit`.
         verify: whether to check the gradient against `jax.grad` once an epoch.
-        monitor: a pure function of the parameters. `history.monitored` stacks its value after each
-            epoch.
+        monitor: a pure function of the parameters, or of the `TrainState`. `history.monitored`
+            stacks its value after each epoch.
+        eval_params: a function from the state to the parameters that are validated and monitored,
+            such as an average of the iterates that the optimiser keeps.
         validation: rows `(x, y[, sample_weight])` for `history.validation_loss`.
         patience: stop once that loss has not fallen for so many epochs, and return the state at
             which it was least.
+        may_diverge: whether to return a run whose loss rises, and not raise an error for it.
         mesh: devices to share the rows among. Across processes, each passes its own rows.
         checkpoint: a file that is kept up to date, and from which the same call resumes.
         progress: called after each epoch with its number and its loss.
@@ -93,7 +99,7 @@ def train(
     method = Method(optimizer, verify, grad_fn, precision, kind, loss_fn, bool(bias))
     dtype, options = check_settings(state, data.n_features, method, l2)
     feed = Feed(key, data, dtype, int(batch_size), method, options, mean_weight(data))
-    watch = _watch(feed, monitor, validation, patience)
+    watch = _watch(feed, as_monitor(monitor, state), eval_params, validation, patience)
     first_loss = feed.rough_loss(state.params)
 
     if not data.streamed and checkpoint is None and progress is None:
@@ -110,7 +116,7 @@ def train(
         return state, history
     if not np.isfinite(history.loss).all():
         data.find_bad_value()
-    check_run(history, method.verifies)
+    check_run(history, state, method.verifies, may_diverge)
     return state, history
 
 
@@ -119,13 +125,17 @@ def _check_count(name: str, count: object) -> None:
         raise ValueError(f"{name} must be a whole number from 1 up, not {count}.")
 
 
-def _watch(feed: Feed, monitor: Callable | None, rows: tuple | None, patience: int | None) -> Watch:
+def _watch(
+    feed: Feed,
+    monitor: Callable | None,
+    eval_params: Callable | None,
+    rows: tuple | None,
+    patience: int | None,
+) -> Watch:
     if patience is not None and rows is None:
         raise ValueError("patience needs rows to judge by. Pass validation=(x, y).")
     if patience is not None and not has_tracer(patience):
         _check_count("patience", patience)
-    if monitor is not None and not callable(monitor):
-        raise ValueError("monitor must be a function of the parameters, such as lambda p: p.w.")
     if rows is not None:
         if not isinstance(rows, tuple | list) or len(rows) not in (2, 3):
             raise ValueError("validation must be (x, y) or (x, y, sample_weight).")
@@ -142,17 +152,16 @@ def _watch(feed: Feed, monitor: Callable | None, rows: tuple | None, patience: i
             raise ValueError(f"In validation, {error}") from None
         keywords = feed.even_weights(len(y)) | {name: 0 * l2 for name, l2 in feed.options.items()}
         if weight is not None:
-            weight = checked.as_operand(weight, feed.dtype)
+            weight = operands.as_operand(weight, feed.dtype)
             keywords |= {"sample_weight": weight, "total_weight": weight.sum()}
-        rows = checked.as_operand(x, feed.dtype), y, keywords
+        rows = operands.as_operand(x, feed.dtype), y, keywords
         rows = rows if feed.data.mesh else jax.device_put(rows)  # once, and not at every epoch
-    monitor = monitor if monitor is None or isinstance(monitor, Partial) else Partial(monitor)
     loss = _validation_loss(feed.method.loss_fn, feed.method.kind)
-    return Watch(monitor, loss, rows, patience)
+    return Watch(monitor, as_partial("eval_params", eval_params), loss, rows, patience)
 
 
 @lru_cache(MOST_METHODS)
 def _validation_loss(loss_fn: Callable, kind: str | None) -> Partial:
     """The same object each time, so that the epochs are compiled once."""
-    options = checked.given(kind=kind)
+    options = operands.given(kind=kind)
     return Partial(guarded.with_options(None, checked.unchecked(loss_fn), options)[1])

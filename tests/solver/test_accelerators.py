@@ -25,7 +25,7 @@ L2 = 1e-3
 def pretend(monkeypatch):
     def pretend(hardware):
         hardware = replace(hardware, compiler_options=profile.CPU.compiler_options)
-        for module in ("rows.dataset", "functions.checked"):
+        for module in ("rows.dataset", "functions.operands"):
             monkeypatch.setattr(f"jax_linclass.{module}.device_profile", lambda *_: hardware)
 
     return pretend

@@ -10,7 +10,7 @@ import numpy as np
 import jax_linclass as lc
 
 lesson = runpy.run_path(str(Path(__file__).parents[1] / Path(__file__).name))
-x, y, held, start, sgd = map(lesson.get, ["x", "y", "held", "start", "sgd"])
+x, y, start, sgd = map(lesson.get, ["x", "y", "start", "sgd"])
 
 
 # 1. Every field gains a leading axis.
@@ -24,11 +24,14 @@ assert np.allclose(models.w[3], trained(keys[3]).w, atol=1e-5)
 assert lc.predict(models, x).shape == (8, 100)
 
 
-# 2. It falls. But those rows were chosen on the held-out ones, so that is no longer a fair test.
-def held_out(weights):
-    return lc.loss(lc.fit(x, y, l2=0.05, sample_weight=weights, n_classes=2).params, *held)
+# 2. That it is no longer the gradient of the loss. To train with it, pass verify=False.
+def clipped(params, x, y):
+    def of_row(x, y):
+        gradient = lc.grad(params, x, y)
+        length = jnp.sqrt(sum(jnp.sum(part**2) for part in gradient))
+        return jax.tree.map(lambda part: part / jnp.maximum(length, 1), gradient)
+
+    return jax.tree.map(lambda parts: parts.mean(axis=0), jax.vmap(of_row)(x, y))
 
 
-(before, harm), kept = jax.value_and_grad(held_out)(jnp.ones(100)), np.ones(100)
-kept[np.argsort(harm)[-10:]] = 0
-assert lc.loss(lc.fit(np.array(x), np.array(y), 0.05, 0, kept).params, *held) < before
+assert lc.check_grad(start.params, x, y, clipped) > 0.1

@@ -97,7 +97,7 @@ def _levelling(stiffness: Theta, n_rows: Scalar) -> Theta:
 
 
 def _block_squares(block: Block) -> PerColumn:
-    counted = (block.weight > 0).astype(block.weight.dtype)
+    counted = (block.weight > 0).reshape(-1, len(block.y)).any(axis=0).astype(block.weight.dtype)
     return block.design.squared().pull_back(counted[None])[0]
 
 

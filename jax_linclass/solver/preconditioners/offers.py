@@ -33,8 +33,9 @@ class Offer(NamedTuple):
     build: Callable[[Rows, Problem, Probabilities], Preconditioner]
 
 
-def offers(costs: Costs, careful: bool = False) -> list[Offer]:
-    """A `careful` Hessian is built from all rows, and again if it has lost digits."""
+def offers(costs: Costs, careful: bool = False, whole: bool = True) -> list[Offer]:
+    """A `careful` Hessian is built from all rows, and again if it has lost digits. Without
+    `whole`, none spans the classes."""
     _, n, m, k, entries_per_row, *_ = costs
     # Room for all the columns that are dense, in a few times the memory that x takes.
     n_busy = min(int(6 * (entries_per_row or m)) + 1, diagonal.MOST_BUSY_COLUMNS * CARE**careful)
@@ -50,7 +51,7 @@ def offers(costs: Costs, careful: bool = False) -> list[Offer]:
         size = costs.sample_rows(m, SAMPLE_PASSES, k)
         price = costs.grams(size, m, k) + 1.5 * costs.factors(m, k)
         others.append(Offer(price, partial(blocks_of, size)))
-    if k * m <= hessian.MAX_ORDER:
+    if whole and k * m <= hessian.MAX_ORDER:
         size = n if careful else costs.sample_rows(k * m, SAMPLE_PASSES)
         price = costs.hessian(size, k * m) * CARE**careful
         others.append(Offer(price, partial(whole_hessian, size, careful)))

@@ -129,6 +129,6 @@ def _ties(rows: Resident, problem: Problem, plan: Plan, scale: Array, l2: Array)
     """float32 cannot see a weak penalty along redundant columns, so those get ties too."""
     considered = problem.free.any(axis=0)
     considered = considered if problem.l1 is None else considered & (problem.l1 == 0)
-    strength = jnp.where(l2 > 0, l2 / l2.max(), 1e-12) if l2.ndim else 1
-    cost = appended(strength * (scale.min() / scale) ** 2 + 1e-30, 0)
+    strength = jnp.where(l2 > 0, l2 / l2.max(initial=0), 1e-12) if l2.ndim else 1
+    cost = appended(strength * (scale.min(initial=np.inf) / scale) ** 2 + 1e-30, 0)
     return find_ties(rows, problem, hessian.EVERYTHING, considered, cost, plan.data_eps)

@@ -94,7 +94,7 @@ def main() -> None:
     passages = passages_of(text, options.passages)
     states, labels = hidden_states(options.model, passages)[:, :, 1:-1], labels_of(passages)
 
-    figure, start = Figure(figsize=(10, 3.8), layout="constrained"), time.perf_counter()
+    figure, start = Figure(figsize=(11, 3.8), layout="constrained"), time.perf_counter()
     left, right = figure.subplots(1, 2)
     for name, shift in TASKS.items():
         y, control = (np.roll(label, -shift, axis=1)[:, 1:-1] for label in labels)
@@ -107,7 +107,7 @@ def main() -> None:
     print(f"{n_fits} proved fits in {time.perf_counter() - start:.0f} s")
     left.set(xlabel="layer", ylabel="test accuracy", title="Tasks, and their controls (dotted)")
     right.set(xlabel="layer", ylabel="task - control", title="Selectivity")
-    right.legend(title="the class of")
+    figure.legend(handles=right.lines, title="the class of", loc="outside right center")
     figure.suptitle(options.model, parse_math=False)
     figure.savefig(options.plot)
 

@@ -21,7 +21,7 @@ from jax_linclass.rows.weights import read_weights
 from jax_linclass.solver.result import FirthFit, Fit
 
 MOST_PARAMETERS = 1000  # beyond this, standard errors would take longer than the fit
-MOST_PROFILE_WORK = 1e11  # rows times logits times parameters cubed, which is some minutes
+MOST_PROFILE_WORK = 1e10  # rows times logits times parameters cubed, which is about half a minute
 ALIASED = 1e-11  # of a term's square that the terms before it leave unexplained
 
 

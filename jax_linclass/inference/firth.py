@@ -38,8 +38,9 @@ def fit_firth(
     gives it profile intervals and penalised likelihood-ratio p-values. Weights count rows. The
     other arguments are those of `fit`, but this works only outside jit and vmap.
 
-    That objective need not be convex. So here `gap` is no proved bound: it is Newton's estimate of
-    the distance to the nearby optimum, and says nothing of any other.
+    That objective is not convex, and near separation it often has several local optima. This
+    returns the best that it finds from up to 17 starts. So here `gap` is no proved bound: it is
+    Newton's estimate of the distance to that optimum, and says nothing of any other.
 
     >>> x, y = [[0.0], [0.0], [1.0], [1.0]], [0, 0, 1, 1]  # separated
     >>> np.exp(fit_firth(x, y).params.w).round(4)  # as if each cell had half a row more
@@ -59,8 +60,7 @@ def fit_firth(
         at = probabilities_at(evaluate(rows, problem, theta))
         curvature = rows.reduce(block_hessian, at, EVERYTHING, None, copies=True)
         inverse_information(curvature, problem, theta, task.data.names)  # which raises if singular
-        start = firth.penalised(rows, problem, theta)
-        (point, _), decrement, n_iter = firth.minimise(rows, problem, start, GOAL / total, max_iter)
+        (point, _), decrement, n_iter = firth.lowest(rows, problem, theta, GOAL / total, max_iter)
 
     failure = Status.ITERATION_LIMIT if n_iter >= max_iter else Status.STALLED
     arrived = decrement * total < ENOUGH and np.isfinite(point.objective)

@@ -40,6 +40,8 @@ def profiles(
                 continue
             at_zero = _held_at(info, best, one[None], np.zeros(1))
             p_value = math.erfc(_distance(info, best, at_zero) / math.sqrt(2))
+            if _rise(info, best, at_zero) < -firth.DISTINCT:  # the fit is only a local optimum
+                p_value = math.nan
             found.append([_end(info, best, one, -z), _end(info, best, one, z), p_value])
     return np.array(found).reshape(-1, 3).T
 
@@ -59,10 +61,13 @@ def against_the_null(info: Information) -> wald.Test:
     return wald.chi_squared(_distance(info, best, null) ** 2, len(classes))
 
 
+def _rise(info: Information, best: Penalised, other: Penalised) -> float:
+    return float((other.point.objective - best.point.objective) * info.problem.total_weight)
+
+
 def _distance(info: Information, best: Penalised, other: Penalised) -> float:
     """The root of twice the log likelihood ratio, which is about a number of standard errors."""
-    rise = (other.point.objective - best.point.objective) * info.problem.total_weight
-    return math.sqrt(2 * max(rise, 0))
+    return math.sqrt(2 * max(_rise(info, best, other), 0))
 
 
 def _held_at(
@@ -96,6 +101,8 @@ def _end(info: Information, best: Penalised, quantity: np.ndarray, z: float) -> 
         onwards = np.sign(z) * firth.unit_moves(here, quantity[None])
         slope = total * np.vdot(here.point.gradient, onwards) / distance
         near, far = (reach, far) if distance < abs(z) else (near, reach)
+        if far - near < reach / 100:  # the other end may have been on another local optimum
+            near, far = (near, math.inf) if distance < abs(z) else (0.0, far)
         better = reach + (abs(z) - distance) / slope
         if abs(distance - abs(z)) < CLOSE:
             return estimate + math.copysign(better, z)

@@ -27,6 +27,9 @@ from jax_linclass.solver.objective import (
 )
 
 LONGEST_STEP = 5  # in logits per standard deviation of a column, unless some weight is larger
+RESTARTS = 16
+NEAR_SEPARATION = 5  # the summed loss for each parameter, below which a fit is started again
+DISTINCT = 1e-5  # of two minima, in the log likelihood
 Constraints = Float[np.ndarray, "count k m"]  # linear functions of theta, to be held as they are
 
 
@@ -120,6 +123,29 @@ def minimise(
             history = []
         else:
             return Minimum(here, decrement, n_iter)
+
+
+def lowest(rows: Rows, problem: Problem, theta: Theta, goal: float, max_iter: int) -> Minimum:
+    """Near separation there are often several minima, and the one next to `theta` may be a poor
+    one. So this starts again from seeded points further out, and keeps the best."""
+    best = minimise(rows, problem, penalised(rows, problem, theta), goal, max_iter)
+    loss = evaluate(rows, problem, best.at.point.theta).objective * problem.total_weight
+    if loss > NEAR_SEPARATION * theta.size or best.n_iter >= max_iter:
+        return best
+    rng, distinct = np.random.default_rng(0), DISTINCT / problem.total_weight
+    for _ in range(RESTARTS):
+        point, roots = best.at.point, roots_of(best.at.factor, problem)
+        error = rng.normal(size=roots.shape[1]) @ roots  # a draw with the estimate's covariance
+        far = theta + (point.theta - theta + error) * rng.uniform(0.5, 4, theta.shape[1])
+        starts = (
+            penalised(rows, problem, point.theta + (far - point.theta) / 2**i) for i in range(9)
+        )
+        start = next((start for start in starts if start.point.objective < np.inf), best.at)
+        rough = minimise(rows, problem, start, distinct, min(4 * best.n_iter, max_iter))
+        if rough.decrement <= distinct and rough.at.point.objective < point.objective - distinct:
+            best = minimise(rows, problem, rough.at, goal, max_iter)
+            best = best._replace(n_iter=best.n_iter + rough.n_iter)
+    return best
 
 
 def _search(rows: Rows, problem: Problem, start: Point, step: Theta) -> Penalised | None:

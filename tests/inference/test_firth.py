@@ -7,9 +7,11 @@ from firthmodels import FirthLogisticRegression
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, sparse, stats
+from sklearn.datasets import load_breast_cancer
 
 import jax_linclass as lc
 from jax_linclass import files
+from jax_linclass.solver import firth
 from tests import oracle
 
 
@@ -96,6 +98,19 @@ def test_rare_classes_with_columns_of_their_own_are_fitted():
     x = rng.normal(size=(773, 3)) + 2 * rng.normal(size=(6, 3))[y]
     x = np.c_[x, (y == 5) | (rng.random(773) < 0.01), (y == 4) & (rng.random(773) < 0.5)]
     assert (lc.predict(lc.fit_firth(x, y).params, x) == y).mean() > 0.9
+
+
+def test_the_better_of_two_local_optima_is_found(monkeypatch):
+    x, y = load_breast_cancer(return_X_y=True)
+
+    def log_likelihood(result):
+        p = lc.predict_proba(result.params, x)
+        design = np.c_[np.ones(len(x)), x] * np.sqrt(p.prod(axis=1, keepdims=True))
+        return np.log(p[np.arange(len(y)), y]).sum() + np.log(np.linalg.svdvals(design)).sum()
+
+    best = log_likelihood(lc.fit_firth(x, y))
+    monkeypatch.setattr(firth, "RESTARTS", 0)
+    assert best > log_likelihood(lc.fit_firth(x, y)) + 2
 
 
 def test_what_it_cannot_do_is_refused():

@@ -1,38 +1,11 @@
-"""Logistic and softmax regression in pure JAX."""
+"""Logistic and softmax regression in JAX."""
 
-import sys
+# ruff: noqa: F405
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-# The command loads only what it needs, so that its help does not wait for JAX.
-_IS_COMMAND = sys.orig_argv[1:3] == ["-m", __name__] or sys.argv[0].removesuffix(".exe").endswith(
-    ("/jax-linclass", "\\jax-linclass")
-)
-if not _IS_COMMAND:
-    from jax_linclass.core.model import Params, init_params
-    from jax_linclass.core.step import Metrics, TrainState
-    from jax_linclass.functions.checked import (
-        check_grad,
-        grad,
-        logits,
-        loss,
-        predict,
-        predict_proba,
-    )
-    from jax_linclass.functions.scoring import score
-    from jax_linclass.inference.effects import MarginalEffects, marginal_effects
-    from jax_linclass.inference.firth import fit_firth
-    from jax_linclass.inference.influence import Influence, influence
-    from jax_linclass.inference.intervals import predict_interval
-    from jax_linclass.inference.standard_errors import covariance, standard_errors
-    from jax_linclass.inference.summary import Summary, summary
-    from jax_linclass.research.cross_validation import CrossValidation, cross_validate
-    from jax_linclass.research.multilabel import fit_multilabel
-    from jax_linclass.research.path import path
-    from jax_linclass.research.resampling import bootstrap, fit_many
-    from jax_linclass.solver.fit import fit
-    from jax_linclass.solver.result import ConvergenceError, Fit, SeparationError, Status
-    from jax_linclass.training.history import History, TrainingError
-    from jax_linclass.training.step import init_state, train_step
-    from jax_linclass.training.train import train
+if TYPE_CHECKING:
+    from jax_linclass.api import *  # noqa: F403
 
 __all__ = [
     "ConvergenceError", "CrossValidation", "Fit", "History", "Influence", "MarginalEffects",
@@ -42,3 +15,15 @@ __all__ = [
     "marginal_effects", "path", "predict", "predict_interval", "predict_proba", "score",
     "standard_errors", "summary", "train", "train_step",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> object:
+    """The API loads when it is first used, so that the command's help does not wait for JAX."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module("jax_linclass.api"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

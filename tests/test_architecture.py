@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 
 import jax_linclass as lc
+from jax_linclass import api
 from jax_linclass.core import gradients, step
 
 PACKAGE = Path(lc.__file__).parent
 LAYERS = """choices core runtime inputs rows functions solver output training research inference
-estimator files plots bench cli __main__""".split()  # noqa: SIM905
+api estimator files plots bench cli __main__""".split()  # noqa: SIM905
 
 
 def imports(path):
@@ -37,7 +38,7 @@ def test_imports_run_one_way():
 
 def test_importing_loads_nothing_heavy_and_changes_no_setting():
     code = (
-        "import jax, optax, sys; before = dict(jax.config.values); import jax_linclass;"
+        "import jax, optax, sys; before = dict(jax.config.values); import jax_linclass.api;"
         "assert before.items() <= jax.config.values.items(); print(*sys.modules)"
     )
     loaded = subprocess.run(
@@ -94,3 +95,22 @@ def test_help_loads_no_jax():
     env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     shown = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
     assert "predict" in shown.stdout and " typer" in shown.stderr and " jax\n" not in shown.stderr
+
+
+def test_the_package_is_whole_in_a_script_of_any_name(tmp_path):
+    script = tmp_path / "jax-linclass"
+    script.write_text("from jax_linclass import *; print(init_params(2, 3).w.shape)")
+    shown = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert shown.stdout == "(2, 3)\n"
+    assert {*lc.__all__} == {name for name in vars(api) if name[0] != "_"} <= {*dir(lc)}
+
+
+def test_the_package_may_first_be_used_inside_a_trace():
+    code = """
+import jax, jax_linclass as lc
+jax.jit(lambda x: lc.logits(lc.init_params(2, 3), x))(jax.numpy.ones(2))
+from jax_linclass.runtime.tracing import in_transformation
+assert not in_transformation() and jax.jit(in_transformation)()
+lc.fit([[0.0], [1.0]], [0, 1], 0.1)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=100)

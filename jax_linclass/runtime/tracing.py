@@ -10,7 +10,8 @@ from jax.extend.core import get_opaque_trace_state
 
 T = TypeVar("T")
 
-_NO_TRACE = get_opaque_trace_state()
+with jax.core.eval_context():  # the package may first be used, and so be loaded, inside a trace
+    _NO_TRACE = get_opaque_trace_state()
 
 
 def has_tracer(*values: object) -> bool:

@@ -18,7 +18,7 @@ from jax_linclass.runtime.trees import combine
 T = TypeVar("T")
 
 SIZE_ROWS = 512
-PART_ENTRIES, MOST_PARTS = 2**17, 64
+PART_ENTRIES = 2**17
 BLOCK_BYTES = 2**23  # stays in cache between the two products, and still occupies every core
 
 
@@ -50,7 +50,7 @@ class _ByRows(NamedTuple):
             x, r = jax.lax.optimization_barrier((x, r))  # or both sums would share a wide copy
             return (x * r.T).sum(axis=0, keepdims=True)
         # One line times x would be left to one core, so it is cut into equal parts.
-        wanted = min(max(n * d // PART_ENTRIES, 1), MOST_PARTS)
+        wanted = max(n * d // PART_ENTRIES, 1)
         parts = next((count for count in range(wanted, 8 * wanted) if n % count == 0), 1)
         return materialised(r.reshape(parts, 1, -1) @ x.reshape(parts, -1, d)).sum(axis=0)
 

@@ -4,7 +4,7 @@ Invalid values give NaN, so the input is searched only when a result holds one.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -18,6 +18,7 @@ from jax_linclass.functions import guarded
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Batch, Matrix
 from jax_linclass.inputs.frames import column_names
+from jax_linclass.rows.room import FIT_COPIES, is_too_large
 from jax_linclass.rows.sparse import from_csr, from_traced_bcoo
 from jax_linclass.runtime.arrays import FLOAT32, on_host
 from jax_linclass.runtime.profile import device_profile
@@ -118,12 +119,18 @@ def is_label_matrix(params: Params, y: Matrix, multilabel: bool | None) -> bool:
 @contextmanager
 def _call(params: Params, batch: Batch, names: list[str] | None, options: dict) -> Iterator[Call]:
     dtype = np.promote_types(checks.float_dtype(batch.x), checks.float_dtype(params.w))
-    if is_traced(params, batch, options):
+    if traced := is_traced(params, batch, options):
         dtype = min(dtype, widest_float())
-    dtype = dtype if device_profile().has_float64 else FLOAT32
+    device: AbstractContextManager = nullcontext()
+    if not traced and is_too_large(batch.x, FIT_COPIES):  # for the accelerator, so on the CPU
+        params, batch, options = jax.tree.map(_on_host, (params, batch, options))
+        device = jax.default_device(jax.local_devices(backend="cpu")[0])
+    elif not device_profile(batch.x).has_float64:
+        dtype = FLOAT32
     widened = dtype > widest_float()
     precision = jax.config.jax_default_matmul_precision or "highest"  # type: ignore[attr-defined]
     with (
+        device,
         jax.enable_x64(widened or widest_float() == np.float64),
         jax.default_matmul_precision(precision),
     ):
@@ -135,6 +142,10 @@ def _call(params: Params, batch: Batch, names: list[str] | None, options: dict) 
         labels = () if batch.y is None else (as_labels(batch.y),)
         operands = cast, as_operand(batch.x, dtype), *labels
         yield Call(params, batch, names, dtype, operands, options, widened)
+
+
+def _on_host(values: Matrix) -> Matrix:
+    return np.asarray(values) if isinstance(values, jax.Array) else values
 
 
 def given(**options: object) -> dict:

@@ -1,7 +1,9 @@
 """A user's data, checked once, with what is known of it before any device sees it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 from scipy import sparse
@@ -9,14 +11,14 @@ from scipy import sparse
 from jax_linclass.core.losses import n_logits
 from jax_linclass.inputs import checks, frames, sources
 from jax_linclass.inputs.batch import Batch, Chunks, Matrix, own_rows
-from jax_linclass.rows import staging
+from jax_linclass.rows import room, staging
 from jax_linclass.rows.block import Labelled
 from jax_linclass.rows.device import DeviceRows
 from jax_linclass.rows.host import HostRows, host_rows
 from jax_linclass.rows.resident import Resident
 from jax_linclass.rows.streamed import StreamedRows
 from jax_linclass.runtime import meshes
-from jax_linclass.runtime.profile import HOST, Profile, device_profile
+from jax_linclass.runtime.profile import HOST, Profile, device_for, profile_of
 from jax_linclass.runtime.tracing import exact_arithmetic, has_tracer
 
 
@@ -35,6 +37,7 @@ class Dataset:
     shift: Matrix  # (d,), taken from x on its way to the device
     layout: staging.Layout | None = None  # on a device
     profile: Profile = HOST
+    device: jax.Device | None = None  # or the first of the mesh's
     n_chunks: int = 1
     names: list[str] | None = None  # of the columns
 
@@ -48,13 +51,28 @@ class Dataset:
 
     def on_device(self, exact: bool = False) -> "Dataset":
         """The same data for XLA. With `exact`, rows are not padded so as to share compiled code."""
-        profile = device_profile(self.mesh)
+        x = None if self.streamed else next(self.chunks()).x
+        profile = profile_of(device := device_for(x, self.mesh))
         n = -(-self.most_rows // meshes.n_local_devices(self.mesh))
         shape = n, self.n_features, self.k, self.entries_per_row is not None
         resident = not (self.traced or self.streamed)
-        in_place = resident and staging.stays_in_place(next(self.chunks()).x, profile, self.mesh)
+        in_place = resident and staging.stays_in_place(x, profile, self.mesh)
         layout = staging.choose_layout(*shape, profile, exact or in_place or not resident)
-        return replace(self, profile=profile, layout=layout._replace(in_place=in_place))
+        layout = layout._replace(in_place=in_place)
+        return replace(self, profile=profile, device=device, layout=layout)
+
+    def is_too_large(self, copies: float) -> bool:
+        """Whether so many copies of x outgrow the devices, and it could be kept from them."""
+        if self.streamed or self.traced or meshes.spans_processes(self.mesh):
+            return False
+        return room.is_too_large(next(self.chunks()).x, copies, self.mesh)
+
+    def as_stream(self) -> "Dataset":
+        """The same rows, a chunk at a time."""
+        whole = next(self.chunks())
+        size = min(sources.chunk_rows(whole.x), self.n_rows)
+        chunks, count = sources.open_stream(*whole), -(-self.n_rows // size)
+        return replace(self, chunks=chunks, streamed=True, most_rows=size, n_chunks=count)
 
     def on_host(self) -> "Dataset":
         """The same data for NumPy."""
@@ -62,7 +80,7 @@ class Dataset:
             raise ValueError(
                 "This needs float64, which these devices lack, so it needs one process."
             )
-        return replace(self, profile=HOST, layout=None, mesh=None)
+        return replace(self, profile=HOST, device=None, layout=None, mesh=None)
 
     def with_x(self, x: Matrix, shift: Matrix) -> "Dataset":
         """The same rows, with other columns."""
@@ -88,12 +106,18 @@ class Dataset:
             return host_rows(batch, self.shift, dtype, self.k, copies)
         shared = self.profile.cached and self.mesh is None and not self.streamed
         host = host_rows(batch, self.shift, dtype, self.k, False) if shared else None
-        with exact_arithmetic(dtype == np.float64):
+        with exact_arithmetic(dtype == np.float64), jax.default_device(self.device):
             return DeviceRows(self.resident(batch, dtype), self.profile, host)
+
+    @cached_property
+    def _placed_x(self) -> jax.Array:
+        assert self.layout is not None
+        return staging.placed(next(self.chunks()).x, self.layout, self.mesh)
 
     def resident(self, batch: Batch, dtype: np.dtype) -> Resident:
         assert self.layout is not None
-        return staging.stage(batch, self.shift, dtype, self.layout, self.mesh, self.traced)
+        where = self.layout, self.mesh, self.traced
+        return staging.stage(batch, self.shift, dtype, *where, lambda: self._placed_x)
 
     def reweighted(self, rows: Matrix, weights: Matrix) -> Matrix:
         """The rows with `weights`, which may be `Labelled`, in place of their own, unless None."""

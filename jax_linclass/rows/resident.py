@@ -61,7 +61,7 @@ class Resident:
 
         def on_device(rows: Resident, args: tuple) -> T:
             blocks, source = rows.blocks, rows.source
-            if self.slab_blocks > 1 and not copies:
+            if self.slab_blocks > 1 and not (copies or rows._converts):
                 blocks = jax.tree.map(slabs, blocks)
             if source is not None and len(blocks.y) == 1:  # which needs no copy of x
                 whole = jax.tree.map(lambda a: a[0, : len(source)], blocks)
@@ -78,6 +78,12 @@ class Resident:
         return jax.shard_map(
             on_device, mesh=self.mesh, in_specs=specs, out_specs=whole, check_vma=False
         )(self, args)
+
+    @property
+    def _converts(self) -> bool:
+        """Whether x is shifted or widened as it is read, which may copy each block."""
+        widens = self.source is not None and self.source.dtype != self.unit.dtype
+        return widens or self.shift is not None
 
     def _block(self, batch: Batch, source_rows: Array | None = None) -> Block:
         x, y, weight, offset = batch

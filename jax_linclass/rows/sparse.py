@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 
 from jax_linclass.core.arrays import Array
 from jax_linclass.inputs.batch import Matrix
+from jax_linclass.rows.scatter import added_at
 from jax_linclass.runtime.sizes import round_up
 
 # Gathering 8 entries for each one scattered is about ten times as fast as BCOO on a CPU.
@@ -76,7 +77,7 @@ class Pieces:
                 part.values[:, j, None] * dense.at[part.indices[:, j]].get(**IN_BOUNDS)
                 for j in range(part.values.shape[1])
             )
-            return total.at[part.line].add(sums, indices_are_sorted=True, **IN_BOUNDS), None
+            return added_at(total, part.line, sums, ascending=True), None  # type: ignore[arg-type]
 
         # Parts bound the memory, and their loop keeps XLA from fusing a transpose into each gather.
         n_parts, k = 1, dense.shape[1]
@@ -111,7 +112,8 @@ class SparseMatrix(Sparse):
             return self.by_column.times(r.T, self.shape[1]).T
         pieces = self.by_row
         terms = pieces.values[..., None] * r.T[pieces.line][:, None]
-        return jnp.zeros((self.shape[1], len(r)), terms.dtype).at[pieces.indices].add(terms).T
+        total = jnp.zeros((self.shape[1], len(r)), terms.dtype)
+        return added_at(total, pieces.indices.ravel(), terms.reshape(-1, len(r)), ascending=False).T
 
     def __getitem__(self, rows: Int[Array, " m"]) -> "SparseMatrix":
         assert self.row_start is not None
@@ -162,7 +164,9 @@ def cut(compressed: Matrix, dtype: np.dtype, capacity: int) -> Pieces:
     first_slot = (np.cumsum(counts, dtype=np.int64) - counts) * PIECE_WIDTH
     slots = np.repeat(first_slot - compressed.indptr[:-1], lengths) + np.arange(compressed.nnz)
     values: Matrix = np.zeros((capacity, PIECE_WIDTH), dtype)
-    indices: Matrix = np.zeros((capacity, PIECE_WIDTH), np.int32)
+    # Padding is spread out, since `jax.grad` of a product adds to every index that it reads.
+    spread = np.arange(capacity, dtype=np.int32) % compressed.shape[compressed.format == "csr"]
+    indices: Matrix = np.repeat(spread[:, None], PIECE_WIDTH, axis=1)
     line: Matrix = np.full(capacity, len(counts) - 1, np.int32)
     values.ravel()[slots] = compressed.data
     indices.ravel()[slots] = compressed.indices

@@ -1,6 +1,7 @@
 """From a user's arrays to blocks on devices, in one copy that shifts, casts and pads."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -26,6 +27,7 @@ SHIFT_SAMPLE = (np.arange(31) + 0.5) / 31  # of the way through the rows
 LARGEST_DUMMY = 2  # a column that is mostly one small value needs no shift, which would cost a copy
 FEWEST_BLOCK_ROWS = 128
 FEWEST_SLAB_ROWS = 512  # in shorter ones, adding up the results costs more than the cache saves
+FEWEST_COPIED_BLOCKS = 16
 THREADED_BYTES = 2**23
 SMALL_ENTRIES = 2**18
 LARGEST_COPY = 2**30  # bytes of x; past this, memory matters more than a pass's speed
@@ -37,13 +39,17 @@ class Layout(NamedTuple):
     n_blocks: int
     block_rows: int
     slab_blocks: int
+    device_rows: int  # of x, before the blocks are padded
     in_place: bool = False  # whether x stays as it came, with each device's rows padded apart
 
 
 def choose_layout(n: int, d: int, k: int, is_sparse: bool, profile: Profile, exact: bool) -> Layout:
     """Blocks for n rows that suit the cache. `exact` pads as little as it can."""
     most = max(profile.cache_entries // (k if is_sparse else max(d, k)), FEWEST_BLOCK_ROWS)
-    most = min(most, SMALL_SIZES[-1]) if profile.cached else most
+    if profile.cached:
+        most = min(most, SMALL_SIZES[-1])
+    elif not is_sparse:  # a block may be copied several times, in a type four times as wide
+        most = min(most, max(n // FEWEST_COPIED_BLOCKS, most // FEWEST_COPIED_BLOCKS))
     if exact:
         n_blocks = 1 if is_sparse else 2 ** int(np.ceil(np.log2(max(n / most, 1))))
         block_rows = -(-n // n_blocks)
@@ -59,16 +65,24 @@ def choose_layout(n: int, d: int, k: int, is_sparse: bool, profile: Profile, exa
     slab_blocks = n_blocks
     while slab_blocks > 1 and slab_blocks * block_rows > slab_rows:
         slab_blocks //= 2
-    return Layout(n_blocks, block_rows, slab_blocks)
+    return Layout(n_blocks, block_rows, slab_blocks, n)
 
 
 def stays_in_place(x: Matrix, profile: Profile, mesh: Mesh | None) -> bool:
     """Whether to spare a large x its padded copy: always on an accelerator, and on a CPU where the
     copy would be huge, or wider than x."""
-    if not isinstance(x, np.ndarray | jax.Array) or has_tracer(x) or x.size <= SMALL_ENTRIES:
+    if not isinstance(x, np.ndarray | jax.Array) or has_tracer(x):
         return False
-    even = len(x) % meshes.n_local_devices(mesh) == 0 and not meshes.spans_processes(mesh)
-    return even and (not profile.cached or x.dtype.itemsize <= 2 or x.nbytes > LARGEST_COPY)
+    large = x.size > SMALL_ENTRIES
+    pays = not profile.cached or x.dtype.itemsize <= 2 or x.nbytes > LARGEST_COPY
+    return bool(meshes.gather(mesh, large and pays).any())  # all processes run one program
+
+
+def placed(x: Matrix, layout: Layout, mesh: Mesh | None) -> Matrix:
+    """x in its own type, on the devices. Copies of the last row make their shares equal."""
+    if missing := layout.device_rows * meshes.n_local_devices(mesh) - len(x):
+        x = np.pad(np.asarray(x), ((0, missing), (0, 0)), "edge")
+    return meshes.share_out(np.asarray(x) if meshes.spans_processes(mesh) else x, mesh)
 
 
 def row_entries(d: int, k: int) -> int:
@@ -118,18 +132,29 @@ def _typical(sample: Matrix) -> Matrix:
 
 
 def stage(
-    batch: Batch, shift: Matrix, dtype: np.dtype, layout: Layout, mesh: Mesh | None, traced: bool
+    batch: Batch,
+    shift: Matrix,
+    dtype: np.dtype,
+    layout: Layout,
+    mesh: Mesh | None,
+    traced: bool,
+    as_it_came: Callable[[], jax.Array],
 ) -> Resident:
-    """The rows as blocks. Padding rows have weight zero and a valid label."""
+    """The rows as blocks. Padding rows have weight zero and a valid label.
+
+    `as_it_came` gives x once it is `placed`, which all precisions share.
+    """
     x, y, weight, offset = batch
-    n = x.shape[0]
+    n = y.shape[0]
     shape = (layout.n_blocks * meshes.n_local_devices(mesh), layout.block_rows)
     lined, source = partial(pad_lines, layout=layout, dtype=dtype, mesh=mesh), None
     if layout.in_place:
         if x.dtype.itemsize > dtype.itemsize:  # it must be shifted before it is narrowed
-            x, shift = pad(x, (1, n), dtype, shift=shift)[0], 0 * shift
+            source, shift = placed(_narrowed(x, shift, dtype), layout, mesh), 0 * shift
+        else:
+            source = as_it_came()
         own = np.arange(layout.n_blocks * layout.block_rows, dtype=np.int32)
-        source, x = meshes.share_out(x, mesh), np.resize(own, shape)
+        x = np.resize(own, shape)
     elif sparse.issparse(x):
         x = _stack_sparse(x, shift, dtype, shape, mesh)
     elif is_bcoo(x):
@@ -149,6 +174,18 @@ def stage(
     return Resident(blocks, np.ones(len(shift), dtype), layout.slab_blocks, mesh, source, left)
 
 
+def _narrowed(x: Matrix, shift: np.ndarray, dtype: np.dtype) -> Matrix:
+    if isinstance(x, np.ndarray):
+        return pad(x, (1, len(x)), dtype, shift=shift)[0]
+    with jax.enable_x64(True):
+        return _shifted_on_device(x, shift, dtype)
+
+
+@partial(jax.jit, static_argnums=2)
+def _shifted_on_device(x: jax.Array, shift: jax.Array, dtype: np.dtype) -> jax.Array:
+    return (x - shift).astype(dtype)
+
+
 def pad_lines(
     values: Matrix, layout: Layout, dtype: np.dtype, mesh: Mesh | None, fill: float = 0
 ) -> Matrix:
@@ -156,7 +193,7 @@ def pad_lines(
     count = meshes.n_local_devices(mesh)
     if not layout.in_place or count == 1:
         return pad(values, (layout.n_blocks * count, layout.block_rows), dtype, fill)
-    parts = np.split(np.asarray(values), count)
+    parts = np.split(np.asarray(values), np.arange(1, count) * layout.device_rows)
     return np.concatenate([pad(part, layout[:2], dtype, fill) for part in parts])
 
 

@@ -1,4 +1,4 @@
-"""`fit`: the optimum, with no solver to choose and nothing to scale first."""
+"""`fit`: the optimum, with no solver to choose, from columns in any units."""
 
 from collections.abc import Callable
 

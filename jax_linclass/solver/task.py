@@ -12,12 +12,13 @@ from jax.sharding import Mesh
 from jax_linclass.core.model import Params
 from jax_linclass.inputs import checks
 from jax_linclass.inputs.batch import Batch, Matrix, Numbers
+from jax_linclass.rows import room
 from jax_linclass.rows.block import Rows
 from jax_linclass.rows.dataset import Dataset, open_dataset
 from jax_linclass.runtime import meshes
 from jax_linclass.runtime.arrays import FLOAT32, FLOAT64
-from jax_linclass.runtime.profile import GPU, profile_of
-from jax_linclass.runtime.threads import own_threads
+from jax_linclass.runtime.profile import GPU, TRANSFER_BYTES_PER_S, device_profile, host_speed_up
+from jax_linclass.runtime.threads import n_threads, own_threads
 from jax_linclass.runtime.tracing import has_tracer, is_traced, widest_float
 from jax_linclass.solver.coordinates import Coordinates, column_scales
 from jax_linclass.solver.costs import Costs
@@ -156,7 +157,11 @@ def open_task(
             raise ValueError("jit=False runs on NumPy, which can neither be traced nor use a mesh.")
         jit = True
     if jit or (jit is None and _suits_an_accelerator(task, batch.x, n_fits)):
-        task = replace(task, data=data.on_device(exact=n_fits > 1))
+        if not data.is_too_large(room.FIT_COPIES):
+            data = data.on_device(exact=n_fits > 1)
+        else:  # NumPy reads x about as fast as it could be sent, so it is streamed only if asked
+            data = data.as_stream().on_device() if jit and not resident else data.on_host()
+        task = replace(task, data=data)
     if tol is None and traced and task.widest == FLOAT32:
         task = replace(task, tol=FLOAT32_TRACE_TOL)
     return task
@@ -166,10 +171,13 @@ def _suits_an_accelerator(task: Task, x: object, n_fits: int) -> bool:
     """Whether x is on one already, or the work would repay compiling for it. On a CPU it never
     does. JAX's runtime is not started to ask unless the work is long."""
     if isinstance(x, jax.Array):
-        return not profile_of(next(iter(x.devices()))).cached
-    n_passes, host = COLD_PASSES + (n_fits - 1) * WARM_PASSES, task.costs(task.data.dtype)
-    if n_passes * host.pass_seconds < GPU.compile_s:
+        return not device_profile(x).cached
+    n_passes, data = COLD_PASSES + (n_fits - 1) * WARM_PASSES, task.data
+    on_host = n_passes * task.costs(data.dtype).pass_seconds / host_speed_up(n_threads())
+    if on_host < GPU.compile_s:
         return False
-    device = replace(task, data=task.data.on_device()).costs(task.data.dtype)
-    saved = n_passes * (host.pass_seconds - device.pass_seconds)
-    return not device.profile.cached and saved > device.profile.compile_s
+    device = replace(task, data=data.on_device()).costs(data.dtype)
+    size = data.n_rows * (data.entries_per_row or data.n_features) * data.dtype.itemsize
+    transfers = (n_passes if data.streamed else 1) * size / TRANSFER_BYTES_PER_S
+    on_device = device.profile.compile_s + transfers + n_passes * device.pass_seconds
+    return not device.profile.cached and on_device < on_host

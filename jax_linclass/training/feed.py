@@ -87,7 +87,8 @@ class Feed:
         size = max(self.data.n_rows // self.data.n_chunks // self.batch_size, 1) * self.batch_size
 
         def stage(batch: Batch) -> Staged:
-            with exact_arithmetic(self.dtype == np.float64):  # JAX's settings are per thread
+            # JAX's settings are per thread.
+            with exact_arithmetic(self.dtype == np.float64), jax.default_device(self.data.device):
                 return self.stage(batch)
 
         with shuffled_reader(self.data, mapped, seed) as read:

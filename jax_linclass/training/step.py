@@ -84,7 +84,7 @@ class Method(NamedTuple):
 
 
 @lru_cache(MOST_METHODS)
-def _compiled_step(traced: bool, *settings: Matrix) -> tuple[Callable, Callable]:
+def _compiled_step(tuned: bool, *settings: Matrix) -> tuple[Callable, Callable]:
     """The step, which checks its arrays as it is traced, and the same check for use before it."""
     method = Method(*settings)
     operands = partial(_operands, method)
@@ -95,7 +95,7 @@ def _compiled_step(traced: bool, *settings: Matrix) -> tuple[Callable, Callable]
         check_state_suits(state, method.optimizer)
         return method.step(state, *arguments)
 
-    options = None if traced else compiler_options(device_profile())
+    options = compiler_options(device_profile()) if tuned else None
     return jax.jit(step, compiler_options=options), operands
 
 
@@ -147,13 +147,16 @@ def train_step(
     >>> print(state.params.w, metrics.grad_error < 1e-6)
     [[0.75]] True
     """
+    # XLA's options apply only to a whole program, and ours slow the sums that widen a half type.
+    tuned = not (in_transformation() or getattr(x, "itemsize", 0) == 2)
     settings = optimizer, verify, grad_fn, precision, kind, loss_fn, bias
-    step, operands = _compiled_step(in_transformation(), *settings)
+    step, operands = _compiled_step(tuned, *settings)
     options = given(l2=l2, sample_weight=sample_weight, total_weight=total_weight)
     # JAX's own arrays need no conversion, so they are checked only once for each shape.
     ready = all(isinstance(value, _READY) for value in (x, y, *options.values()))
     moved, metrics = step(state, *((x, y, options) if ready else operands(state, x, y, options)))
-    if not isinstance(metrics.loss, jax.core.Tracer) and not math.isfinite(metrics.loss.item()):
+    loss = metrics.loss
+    if not isinstance(loss, jax.core.Tracer) and not math.isfinite(np.asarray(loss)):
         check_options(options, len(state.params.w))
         find_cause(state.params, checks.as_batch(x, y, sample_weight), column_names(x))
     return moved, metrics

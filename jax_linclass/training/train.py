@@ -21,6 +21,7 @@ from jax_linclass.inputs.batch import Batch, Features, Numbers, Source
 from jax_linclass.inputs.frames import column_names
 from jax_linclass.inputs.hints import check_key, public
 from jax_linclass.rows.dataset import open_dataset
+from jax_linclass.rows.room import DESCENT_COPIES
 from jax_linclass.runtime.tracing import has_tracer, is_traced
 from jax_linclass.training.feed import Feed, mean_weight
 from jax_linclass.training.history import History, check_run, record
@@ -95,7 +96,8 @@ def train(
     x = checks.matched(state.params, x, training=True)
     batch, n_classes = Batch(x, y, sample_weight), max(len(checks.as_params(state.params).b), 2)
     traced = is_traced(key, state, batch if y is not None else None, l2, validation, patience)
-    data = open_dataset(batch, n_classes, mesh, False, traced).on_device()
+    data = open_dataset(batch, n_classes, mesh, False, traced)
+    data = (data.as_stream() if data.is_too_large(DESCENT_COPIES) else data).on_device()
     method = Method(optimizer, verify, grad_fn, precision, kind, loss_fn, bool(bias))
     dtype, options = check_settings(state, data.n_features, method, l2)
     feed = Feed(key, data, dtype, int(batch_size), method, options, mean_weight(data))

@@ -26,6 +26,13 @@ X, Y = oracle.draw(3, n=203)
 SGD, KEY = optax.sgd(0.3), jax.random.key(0)
 
 
+@pytest.fixture(autouse=True)
+def _on_the_cpu():
+    """Only the CPU is sure to have four devices, and arrays on two platforms do not mix."""
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
 @pytest.fixture
 def mesh():
     return Mesh(np.array(jax.devices("cpu")), ("data",))
@@ -133,7 +140,7 @@ def test_two_processes_with_their_own_rows(tmp_path):
 
 
 def test_explicit_meshes():
-    mesh = jax.make_mesh((2, 2), ("data", "model"))
+    mesh = jax.make_mesh((2, 2), ("data", "model"), devices=jax.devices("cpu"))
     plain = np.float32(X[:200]), Y[:200]
     spread = jax.device_put(plain, NamedSharding(mesh, PartitionSpec("data")))
 

@@ -18,7 +18,11 @@ MARKERS = {
     "verified": "1",
     "epoch": "^",
     "sweep": "v",
+    "fit on the device": "D",
+    "fit on": "d",
     "fit": "s",
+    "jit of fit": "p",
+    "vmap": "h",
     "probe": "*",
 }
 
@@ -91,7 +95,7 @@ def roofline(run: dict) -> Any:
         axes.loglog(intensity, roof / 1e9, color=f"C{colour}", label=precision)
         for r in (r for r in run["results"] if r["precision"] == precision):
             kind = next(name for name in MARKERS if r["task"].startswith(name))
-            place, height = r["flops_per_s"] / r["bytes_per_s"], r["flops_per_s"] / 1e9
+            place, height = round(r["flops_per_s"] / r["bytes_per_s"], 3), r["flops_per_s"] / 1e9
             axes.plot(place, height, MARKERS[kind], color=f"C{colour}", fillstyle="none")
             kinds.add(kind)
             shapes.setdefault(place, set()).add(r["shape"])
@@ -109,6 +113,7 @@ def roofline(run: dict) -> Any:
         )
     axes.set_ylim(axes.get_ylim()[0] / 5, None)  # room for the names
     for kind in (kind for kind in MARKERS if kind in kinds):
-        axes.plot([], [], MARKERS[kind], color="black", fillstyle="none", label=kind)
+        label = {"fit on": "fit on a mesh", "vmap": "vmap of fits"}.get(kind, kind)
+        axes.plot([], [], MARKERS[kind], color="black", fillstyle="none", label=label)
     figure.legend(loc="outside right center", frameon=False)
     return figure

@@ -1,5 +1,6 @@
 """A run of the benchmark: which tasks on which shapes, and their figures."""
 
+import itertools
 import os
 import platform
 from collections.abc import Callable, Sequence
@@ -11,11 +12,11 @@ import jax
 import numpy as np
 
 from jax_linclass.bench.problems import Shape, as_shape, drawn, embeddings
-from jax_linclass.bench.tasks import TASKS, Measurement, time_fit
+from jax_linclass.bench.tasks import TASKS, Measurement, time_fit, time_traced_fits
 from jax_linclass.bench.timing import PRECISIONS, bandwidth, matmul_rate
 from jax_linclass.choices import BenchTask, Precision
 from jax_linclass.core.losses import n_logits
-from jax_linclass.runtime.profile import Profile, memory_bytes, profile_of
+from jax_linclass.runtime.profile import Profile, device_for, profile_of
 
 FORMAT_VERSION = 2
 # Bound by memory, in between, and bound by arithmetic.
@@ -23,6 +24,8 @@ SHAPES = [Shape(500_000, 54, 2), Shape(60_000, 784, 10), Shape(16_000, 512, 256)
 QUICK_SHAPES = [Shape(200_000, 54, 2), Shape(4000, 256, 128)]
 ACCELERATOR_ROWS = 8  # times as many, so that the work outweighs launching it
 PROBE, CPU_PROBE_ROWS, PROBE_ROOM = Shape(1_280_000, 768, 1000), 10_000, 4  # times its data
+# For each task, its shape and the number of fits that share those rows.
+TRACED = {"jit": (Shape(1024, 16, 3), 1), "vmap": (Shape(256 * 128, 16, 3), 256)}
 PER_PASS = ("grad", "autodiff", "step", "verified")
 
 
@@ -40,7 +43,7 @@ def run(
         shapes: each "ROWSxFEATURESxCLASSES", or a tuple of the three.
         tasks, precisions: by default, all that suit the device, or fewer if `quick`.
     """
-    device, seconds = jax.local_devices()[0], 0.1 if quick else 1.0
+    device, seconds = device_for(), 0.1 if quick else 1.0
     profile = profile_of(device)
     chosen = _checked("task", tasks, get_args(BenchTask))
     kinds = _checked("precision", precisions, _precisions(profile)) or _precisions(profile)
@@ -61,23 +64,38 @@ def run(
         return task in PER_PASS or precision in few
 
     probes = "probe" in chosen if chosen else not (quick or shapes)
+    traced = [TRACED[task] for task in TRACED if (task in chosen if chosen else not shapes)]
     order = (1024 if quick else 2048) if profile.cached else 8192
-    timed = {*kinds, *["float32"] * probes, *["tensorfloat32"] * bool(profile.tensor_flops_per_s)}
+    timed = {
+        *kinds,
+        *["float32"] * (probes or bool(traced)),
+        *["tensorfloat32"] * bool(profile.tensor_flops_per_s),
+    }
     limits = {
         "bytes_per_s": bandwidth(2**28 if profile.cached else 2**31, seconds),
         "matmul_flops_per_s": {p: matmul_rate(p, order, seconds) for p in PRECISIONS if p in timed},
     }
-    jobs = [(s, p, task) for s in sizes for p in kinds for task in TASKS if wanted(task, s, p)]
-    results, problem, figures = [], None, partial(_figures, limits)
-    for number, (shape, precision, task) in enumerate(jobs, 1):
-        problem = problem if problem and problem.shape == shape else drawn(shape)
-        results += [figures(shape, precision, m) for m in TASKS[task](problem, precision, seconds)]
+    jobs = [
+        (shape, precision, measure)
+        for shape, precision, task in itertools.product(sizes, kinds, TASKS)
+        if wanted(task, shape, precision)
+        for measure in TASKS[task](shape, precision)
+    ]
+    jobs += [(shape, "float32", partial(time_traced_fits, count)) for shape, count in traced]
+    results: list[dict[str, Any]] = []
+    problem = None
+
+    def record(shape: Shape, precision: str, found: Measurement) -> None:
+        results.append(_figures(limits, shape, precision, found))
         if progress is not None:
-            progress(number, len(jobs) + probes)
+            progress(len(results), len(jobs) + probes)
+
+    for shape, precision, measure in jobs:
+        problem = problem if problem and problem.shape == shape else drawn(shape)
+        record(shape, precision, measure(problem, precision, seconds))
     if probes:
-        x, y = embeddings(*(shape := _probe_shape(device, profile)))
-        found = time_fit("probe", jax.device_put(x), y, 3 / len(y), 0)
-        results.append(figures(shape, "float32", found))
+        x, y = embeddings(*(shape := _probe_shape(profile)))
+        record(shape, "float32", time_fit("probe", jax.device_put(x), y, 3 / len(y), 0))
     cpu = f"{platform.machine()} CPU, {os.cpu_count()} cores"
     packages = ("jax", "jaxlib", "optax", "numpy", "jax-linclass")
     return {
@@ -90,8 +108,8 @@ def run(
     }
 
 
-def _probe_shape(device: Any, profile: Profile) -> Shape:
-    room = memory_bytes(device) // (PROBE_ROOM * 4 * PROBE.features) or PROBE.rows
+def _probe_shape(profile: Profile) -> Shape:
+    room = profile.memory_bytes // (PROBE_ROOM * 4 * PROBE.features) or PROBE.rows
     return PROBE._replace(rows=CPU_PROBE_ROWS if profile.cached else min(room, PROBE.rows))
 
 

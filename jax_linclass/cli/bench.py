@@ -1,5 +1,6 @@
 """`jax-linclass bench`."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -56,6 +57,10 @@ def _split(values: list[str] | None) -> list[str]:
     return [name.strip() for value in values or () for name in value.split(",")]
 
 
+def _three_digits(rate: float) -> str:
+    return f"{rate:,.{max(2 - math.floor(math.log10(rate)), 0)}f}"
+
+
 def _print(run: dict) -> None:
     rates = ", ".join(
         f"{rate / 1e9:,.0f} in {name}" for name, rate in run["matmul_flops_per_s"].items()
@@ -83,8 +88,8 @@ def _print(run: dict) -> None:
             f"{r['compile_s']:.2f}",
             f"{1e3 * r['median_s']:.2f}",
             f"{r['spread_s'] / r['median_s']:.0%}",
-            f"{r['rows_per_s'] / 1e6:.2f}",
-            *(f"{r[key] / 1e9:.1f}" for key in ("flops_per_s", "bytes_per_s")),
+            _three_digits(r["rows_per_s"] / 1e6),
+            *(_three_digits(r[key] / 1e9) for key in ("flops_per_s", "bytes_per_s")),
             f"{r['roofline_share']:.0%}",
             f"{r['peak_bytes'] / 1e6:,.0f}",
             f"{r['error']:.0e}",

@@ -97,11 +97,15 @@ def test_advice_and_reports_use_the_commands_own_words(command):
 
 def test_bench_reports_errors_and_compares_runs(command, monkeypatch):
     monkeypatch.setattr(suite, "QUICK_SHAPES", [suite.Shape(200, 4, 3)])
+    monkeypatch.setattr(suite, "TRACED", {})
     monkeypatch.setattr(suite, "bandwidth", lambda *_: timing.bandwidth(2**20, 0))
     monkeypatch.setattr(suite, "matmul_rate", lambda name, *_: timing.matmul_rate(name, 64, 0))
     Path("a.json").write_text(command("bench --quick --json --plot roof.png").out)
     run = json.loads(Path("a.json").read_text())
     errors = {r["precision"]: r["error"] for r in run["results"] if r["task"] == "grad by hand"}
+    counts = []
+    suite.run(True, lambda *count: counts.append(count), tasks=["fit"], precisions=["float32"])
+    assert counts == [(1, 2), (2, 2)]
     assert errors["float32"] < 1e-5 < errors["bfloat16"] < 0.1
     assert run["versions"]["jax"] == jax.__version__ and Path("roof.png").exists()
     for result in run["results"]:
@@ -115,15 +119,19 @@ def test_bench_takes_shapes_tasks_and_precisions_and_compares_with_format_1(comm
     monkeypatch.setattr(suite, "bandwidth", lambda *_: 1e10)
     monkeypatch.setattr(suite, "matmul_rate", lambda *_: 1e11)
     monkeypatch.setattr(suite, "PROBE", suite.Shape(0, 4, 3))
+    small = suite.Shape(200, 4, 3)
+    monkeypatch.setattr(suite, "TRACED", {"jit": (small, 1), "vmap": (small, 2)})
     monkeypatch.setattr(suite, "CPU_PROBE_ROWS", 200)
-    monkeypatch.setattr(jax, "local_devices", lambda: jax.devices()[:2])
+    monkeypatch.setattr(jax, "local_devices", lambda **_: jax.devices("cpu")[:2])
     monkeypatch.setattr(timing, "LONG_S", 0)
     line = "bench --quick --json --shape 200x4x3 --precision float32 --plot roof.png --task "
-    Path("new.json").write_text(command(line + "epochs,sweep,fit --task scaling,probe").out)
+    Path("new.json").write_text(
+        command(line + "epochs,sweep,fit --task scaling,jit,vmap,probe").out
+    )
     results = {r["task"]: r for r in json.loads(Path("new.json").read_text())["results"]}
     assert [*results] == [
         "epoch, batches of 64", "sweep of 16 rates", "fit", "fit on the device",
-        "fit on 1 device(s)", "fit on 2 device(s)", "probe",
+        "fit on 1 device(s)", "fit on 2 device(s)", "jit of fit", "vmap of 2 fits", "probe",
     ]  # fmt: skip
     assert all(r["error"] < 1e-4 and r["peak_bytes"] > 200 * 4 * 2 for r in results.values())
     old = Path(__file__).parents[1] / "fixtures/version_1_bench.json"

@@ -84,12 +84,20 @@ def test_gzip_parquet_and_no_header(clean, write, tmp_path):
         ("", "empty"),
         (text().replace("kind", "sort"), "no column 'kind'"),
         ("kind" + ",x" * 60_000 + "\n" + "1," * 60_000 + "1\n", "limit is 50,000"),
+        ("kind,note\na," + "é" * (2**23 + 1) + "\nb,c\n", "line is over the limit of 16 MB"),
     ],
     ids=lambda value: value[:20],
 )
 def test_what_is_ambiguous_or_broken_is_named(content, message, write):
     with pytest.raises(ValueError, match=message):
         files.train(write(content), "kind")
+
+
+@pytest.mark.parametrize("index", [20_000_001, 3 * 10**9, 10**20])
+def test_a_libsvm_index_past_the_limit_is_refused(index, tmp_path):
+    (tmp_path / "rows").write_text(f"1 2:1 {index}:1\n0 1:1\n" * 9)
+    with pytest.raises(ValueError, match="past the limit of 20,000,000"):
+        files.train(tmp_path / "rows")
 
 
 def test_predicting_from_other_units_or_words_is_refused(write):

@@ -10,6 +10,7 @@ import numpy as np
 from jax_linclass.files.features.encoding import POOLED_LEVEL, Category, Feature, Indexed, Number
 from jax_linclass.files.features.kinds import FEW
 from jax_linclass.files.features.reading import Reading
+from jax_linclass.files.tables.arrays import MAX_INDEX
 from jax_linclass.files.tables.cells import Texts
 from jax_linclass.files.tables.table import Table
 from jax_linclass.files.tables.values import (
@@ -22,7 +23,6 @@ from jax_linclass.files.tables.values import (
 from jax_linclass.inputs.batch import Matrix
 
 MAX_CATEGORIES = 200_000  # in one column
-MAX_INDEX = 20_000_000
 FEWEST_COMPARED = 10  # rows of a spelling, for its classes to be compared with another's
 CHANCE = 1e-5  # that spellings of one category have classes which differ so much
 DAYS_PER_YEAR = 365.25
@@ -192,7 +192,7 @@ class MatrixTally:
         self.name, self.base, self.indices, self.largest = name, 1, np.zeros(0, int), np.zeros(0)
 
     def add(self, x: Matrix, repeats: np.ndarray, y: np.ndarray) -> None:
-        if x.shape[1] > MAX_INDEX:
+        if x.shape[1] - 1 > MAX_INDEX:
             raise ValueError(f"The index {x.shape[1] - 1:,} is past the limit of {MAX_INDEX:,}.")
         self.base, self.stop = min(self.base, x.indices.min(initial=1).item()), x.shape[1]
         x, before = x[repeats > 0], self.largest

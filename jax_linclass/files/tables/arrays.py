@@ -14,6 +14,7 @@ from jax_linclass.files.tables.cells import Stored
 from jax_linclass.files.tables.table import Scan, Storage, Table, check_width
 from jax_linclass.files.tables.text import open_packed
 
+MAX_INDEX = 20_000_000
 LIBSVM_LINE = re.compile(rb"\s*[-+.\deE]+(\s+(qid|\d+):[^\s:,;]*)*\s*")
 STORAGE: dict[str, Storage] = {"U": "string", "S": "string", "M": "date"}
 STORAGE.update(dict.fromkeys("biuf", "number"))
@@ -62,6 +63,8 @@ def open_libsvm(path: Path) -> Table:
         x, y = load_svmlight_file(lines, zero_based=True)
     except ValueError as error:
         raise ValueError(f"a line is not LIBSVM's `label index:value ...`: {error}") from None
+    except OverflowError:  # of 32 bits
+        raise ValueError(f"it has an index past the limit of {MAX_INDEX:,}") from None
     scan = _scan([y, sparse.csr_array(x)])
     return Table(["label", "features"], ["number", "matrix"], len(y), scan, target="label")
 

@@ -44,11 +44,16 @@ def open_text(
 ) -> Table:
     body, cells = scratch / "body.csv", scratch / "cells.arrow"
     with io.TextIOWrapper(open_packed(path), form.encoding or _encoding(path)) as file:
-        head = [file.readline().removeprefix("\ufeff"), *file.readlines(HEAD_BYTES)]
+        rest, head, n_read = _lines(file), [], 0
+        for line in rest:
+            head.append(line)
+            if (n_read := n_read + len(line)) > HEAD_BYTES + len(head[0]):
+                break
+        head[:1] = ["".join(head[:1]).removeprefix("\ufeff")]
         layout = find_layout(head, wanted, form, separators)
         check_width(layout.width)
         with open(body, "w", encoding="utf-8", newline="") as out:
-            lines = itertools.chain(head[layout.first_line :], file)
+            lines = itertools.chain(head[layout.first_line :], rest)
             n_lines = _copy(lines, out, layout, form, notify)
     if layout.skipped:
         notify(f"Skipped {layout.skipped} row(s) above the table.")
@@ -73,6 +78,15 @@ def open_text(
     nameless = frozenset(i for i, name in enumerate(layout.header or ()) if not name)
     table = Table(names, ["text"] * len(names), n_rows, scan, named, index, nameless)
     return replace(table, semicolons=layout.separator == ";")
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    while line := file.readline(BLOCK_BYTES + 1):
+        if 4 * len(line) > BLOCK_BYTES and len(line.encode()) > BLOCK_BYTES:
+            raise ValueError(
+                f"a line is over the limit of {BLOCK_BYTES >> 20} MB. It starts {line[:40]!r}"
+            )
+        yield line
 
 
 def _encoding(path: Path) -> str:

@@ -16,32 +16,47 @@ from workloads import ARRIVED, Workload, judge, timed
 import jax_linclass as lc
 
 
-def sweep(work: Workload) -> None:
-    """The peer is warm-started, at the loosest of its tolerances that arrives at every point."""
+def peers_path(work: Workload, grid: np.ndarray, ours: lc.Params, solver: str) -> float:
+    """Its seconds with warm starts, at the loosest of its tolerances that arrives at each point."""
     x, y, *_ = work
-    grid = 1 / (np.logspace(-2, 4, 13) * len(y))
-    seconds, fits = timed(partial(lc.path, x, y, grid))
-    tight = lc.path(x.astype(np.float64), y, grid, tol=1e-8)
-    judges = [judge(work._replace(l2=l2)) for l2 in grid]
-
-    def excess(point: int, w: np.ndarray, b: np.ndarray) -> float:
-        return judges[point](w, b) / judges[point](tight.params.w[point], tight.params.b[point]) - 1
-
-    worst = max(excess(i, w, b) for i, (w, b) in enumerate(zip(*fits.params)))
-    print(f"sweep: {seconds:.2f} s, at most {worst:.1e} above", flush=True)
-
-    peer, total = LogisticRegression(solver="newton-cg", warm_start=True, max_iter=1000), 0.0
+    peer, total = LogisticRegression(solver=solver, warm_start=True, max_iter=1000), 0.0
     with threadpool_limits(THREADS[0]), warnings.catch_warnings(action="ignore"):
-        for point, l2 in enumerate(grid):
-            start = vars(peer).copy()
-            for tol in 10.0 ** -np.arange(5, 12):  # failed attempts cost the peer nothing
+        for l2, w, b in zip(grid, *ours):
+            start, objective = vars(peer).copy(), judge(work._replace(l2=l2))
+            for tol in 10.0 ** -np.arange(4, 12):  # failed attempts cost the peer nothing
                 vars(peer).clear()
                 vars(peer).update(start, C=1 / (l2 * len(y)), tol=tol)
                 spent, _ = timed(partial(peer.fit, x if tol > 1e-9 else np.float64(x), y))
-                if excess(point, peer.coef_.T, peer.intercept_) <= ARRIVED:
+                excess = objective(peer.coef_.T, peer.intercept_) / objective(w, b) - 1
+                if excess <= ARRIVED:
                     break
+            assert excess > -ARRIVED, "the peer found a better optimum than ours"
             total += spent
-    print(f"  sklearn newton-cg: {total:.1f} s, so {total / seconds:.1f} times sooner", flush=True)
+    return total
+
+
+def sweep(work: Workload) -> None:
+    grid = 1 / (np.logspace(-2, 4, 13) * len(work.y))
+    seconds, fits = timed(partial(lc.path, work.x, work.y, grid))
+    print(f"sweep: {seconds:.2f} s", flush=True)
+    total = peers_path(work, grid, fits.params, "newton-cg")
+    print(f"  newton-cg: {total:.1f} s; {total / seconds:.1f} times", flush=True)
+
+
+def label_paths(work: Workload) -> None:
+    """Each class against the rest, at ten penalties. The first label chooses the peer's solver."""
+    labels = work.y[:, None] == np.unique(work.y)
+    grid = 1 / (np.logspace(-2, 3, 10) * len(labels))
+    seconds, fits = timed(partial(lc.path, work.x, labels, grid, multilabel=True))
+    print(f"label-paths: {seconds:.2f} s, with {np.sum(fits.status != 0)} unproved", flush=True)
+
+    def peer(label: int, solver: str) -> float:
+        ours = lc.Params(*(part[:, label] for part in fits.params))
+        return peers_path(work._replace(y=labels[:, label].astype(int)), grid, ours, solver)
+
+    solver = min(("newton-cg", "newton-cholesky", "lbfgs"), key=partial(peer, 0))
+    total = sum(peer(label, solver) for label in range(labels.shape[1]))
+    print(f"  {solver}: {total:.1f} s; {total / seconds:.1f} times", flush=True)
 
 
 def multilabel(work: Workload) -> None:
@@ -93,10 +108,12 @@ def bootstrap(count: int = 1000) -> None:
 
 
 if __name__ == "__main__":
-    options = workloads.command_line(__doc__, ["sweep", "multilabel", "bootstrap"])
+    options = workloads.command_line(__doc__, ["sweep", "multilabel", "label-paths", "bootstrap"])
     if "bootstrap" in options.only:
         bootstrap()
     if "multilabel" in options.only:
         multilabel(workloads.probe(options.data))
+    if "label-paths" in options.only:
+        label_paths(workloads.probe(options.data))
     if "sweep" in options.only:
         sweep(workloads.probe(options.data))

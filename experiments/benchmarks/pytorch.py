@@ -9,6 +9,7 @@ import os
 import platform
 import time
 from collections.abc import Callable
+from functools import partial
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the two share the device
 
@@ -124,8 +125,8 @@ def main() -> None:
             objective(*(torch.as_tensor(a).double().to(DEVICE) for a in (w, b)), *theirs, l2)
         )
 
-    first, result = seconds_of(lambda: lc.fit(*ours, l2))
-    later = np.median([seconds_of(lambda: lc.fit(*ours, l2))[0] for _ in range(3)])
+    first, result = seconds_of(partial(lc.fit, *ours, l2))
+    later = np.median([seconds_of(partial(lc.fit, *ours, l2))[0] for _ in range(3)])
     least = exact(*result.params) - float(result.gap) / 2  # within 5e-8 of it, as proved
 
     name = torch.cuda.get_device_name() if DEVICE == "cuda" else f"{platform.machine()} CPU"

@@ -124,6 +124,10 @@ class Summary(Assessed):
         lines += self.goodness.lines(scaled=self.weights != "sampling")
         if self.profile is not None:
             lines.append("Firth's fit: intervals and p-values are from the penalised likelihood.")
+            if np.isnan(self.p_value).any():
+                lines.append(
+                    "Where p is nan, the fit is a local optimum, and better without that term."
+                )
         if self.n_groups:
             lines.append(
                 f"{self.n_groups} groups, so t has {self.n_groups - 1} degrees of freedom."

@@ -18,8 +18,7 @@ from sklearn.feature_selection import RFE
 from sklearn.model_selection import GridSearchCV
 from workloads import in_fresh_process, timed
 
-import jax_linclass as lc
-from jax_linclass import estimator
+from jax_linclass import estimator, fit, summary
 
 SOLVERS = ("lbfgs", "newton-cg", "newton-cholesky")
 JOBS = ("iris", "digits", "summary", "rfe", "grid-search", "cross-validation")
@@ -53,11 +52,11 @@ def job(name: str, solver: str | None) -> Callable:
     x, y = load(return_X_y=True)
     model = module.LogisticRegression(**options)
     if name in ("iris", "digits"):
-        return partial(lc.fit, x, y, 1 / len(y)) if solver is None else partial(model.fit, x, y)
+        return partial(fit, x, y, 1 / len(y)) if solver is None else partial(model.fit, x, y)
     x = (x - x.mean(axis=0)) / x.std(axis=0)
     if name == "summary":
         if solver is None:
-            return lambda: str(lc.summary(lc.fit(x[:, :8], y), x[:, :8], y))
+            return lambda: str(summary(fit(x[:, :8], y), x[:, :8], y))
         return lambda: str(sm.Logit(y, sm.add_constant(x[:, :8])).fit(disp=0).summary())
     searches = {
         "rfe": RFE(model, n_features_to_select=20),

@@ -152,11 +152,11 @@ def time_traced_fits(count: int, problem: Problem, precision: str, seconds: floa
     return Measurement(name, timing, int(np.max(fits.n_iter)) + 1, float(error))
 
 
-# Both gradients take the rows in the same blocks.
+# Both gradients read the rows in the same way.
 @jax.jit
 def _autodiff(params: Params, x: Array, y: Array) -> Params:
     rest = guarded.for_the_core(params, x, y)
-    return blocked.in_blocks(jax.grad(gradients.loss), params, x, *rest, "cross_entropy")
+    return blocked.over_rows(jax.grad(gradients.loss), params, x, *rest, "cross_entropy")
 
 
 def _only(measure: Measure) -> Task:

@@ -1,4 +1,4 @@
-"""The core's gradient as a CPU takes it fastest: by blocks of rows, so that x is read only once."""
+"""The core's sums over rows as a CPU takes them fastest, whatever the type of x."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 SIZE_ROWS = 512
 PART_ENTRIES = 2**17
-BLOCK_BYTES = 2**23  # stays in cache between the two products, and still occupies every core
+BLOCK_BYTES = 2**23  # once widened: stays in cache, and still occupies every core
 
 
 class _ByRows(NamedTuple):
@@ -59,7 +59,7 @@ class _ByRows(NamedTuple):
         return self.x.dtype.itemsize == 2
 
 
-def in_blocks(
+def over_rows(
     formula: Callable[..., T],
     params: Params,
     x: Matrix,
@@ -68,16 +68,16 @@ def in_blocks(
     weight: Array,
     kind: str,
 ) -> T:
-    """For a formula that adds up over the rows."""
+    """A formula that adds up over the rows. An x in half precision is widened a block at a time."""
     if not isinstance(x, jax.Array):
         return formula(params, x, y, l2, weight, kind)
     (n, d), k = x.shape, len(params.b)
-    size = BLOCK_BYTES // (params.w.dtype.itemsize * row_entries(d, k)) // 128 * 128
+    in_cache = BLOCK_BYTES // (params.w.dtype.itemsize * row_entries(d, k)) // 128 * 128
+    size = max(in_cache, FEWEST_SLAB_ROWS)
 
     def part(start: ArrayLike, length: int, l2: ArrayLike) -> T:
         cut = partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=length)
-        half = x.dtype.itemsize == 2 and length < n
-        rows = _cut_as_bits(x, start, length).astype(params.w.dtype) if half else cut(x)
+        rows = _cut_as_bits(x, start, length).astype(params.w.dtype)
         return formula(params, _ByRows(rows), cut(y), l2, cut(weight) * (length / n), kind)
 
     def blocked() -> T:
@@ -87,9 +87,10 @@ def in_blocks(
             0, n_full, lambda i, sum: combine(sum, part(i * size, size, 0.0)), last
         )
 
-    at_once = partial(part, 0, n, l2)
-    # With one logit, a second reading of x costs less than copying each block out.
-    if k == 1 or not FEWEST_SLAB_ROWS <= size <= n // 2:
+    at_once = partial(formula, params, _ByRows(x), y, l2, weight, kind)
+    # Copying a block out costs more than it saves, unless the copy also widens it. With one logit,
+    # `_ByRows` widens x as it reads it.
+    if x.dtype.itemsize > 2 or k == 1 or n < 2 * size:
         return at_once()
     return jax.lax.platform_dependent(cpu=blocked, default=at_once)
 
@@ -105,17 +106,6 @@ def _cut_as_bits(x: Array, start: ArrayLike, length: int) -> Array:
 def _cut_tangent(length: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     x, start = primals
     return _cut_as_bits(x, start, length), jax.lax.dynamic_slice_in_dim(tangents[0], start, length)
-
-
-def by_rows(x: Matrix) -> Matrix:
-    """x as the core multiplies it fastest, in one piece. A step's loss and gradient then share
-    their logits."""
-    return _ByRows(x) if isinstance(x, jax.Array) else x
-
-
-def is_half(x: Matrix) -> bool:
-    """If so, only blocks of it are widened cheaply."""
-    return isinstance(x, jax.Array) and x.dtype.itemsize == 2
 
 
 def sampled_term_sizes(

@@ -138,4 +138,4 @@ def check_grad(
 
 def unchecked(fn: Matrix) -> Matrix:
     """For rows that have been checked already."""
-    return guarded.grad_in_step if fn is grad else guarded.loss if fn is loss else fn
+    return guarded.grad if fn is grad else guarded.loss if fn is loss else fn

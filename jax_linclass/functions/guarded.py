@@ -29,25 +29,15 @@ def loss(params: Params, x: Matrix, y: Array, kind: str = "cross_entropy", **mor
     if params.b.ndim > 1:
         return _each_loss(params, x, y, kind, more)
     y, l2, weight = for_the_core(params, x, y, **more)
-    if blocked.is_half(x):
-        return blocked.in_blocks(gradients.loss, params, x, y, l2, weight, kind)
-    return gradients.loss(params, blocked.by_rows(x), y, l2, weight, kind)
+    return blocked.over_rows(gradients.loss, params, x, y, l2, weight, kind)
 
 
-@partial(jax.jit, static_argnames=("kind", "in_step"))
+@partial(jax.jit, static_argnames="kind")
 def grad(
-    params: Params,
-    x: Matrix,
-    y: Array,
-    kind: str = "cross_entropy",
-    in_step: bool = False,
-    **more: Matrix,
+    params: Params, x: Matrix, y: Array, kind: str = "cross_entropy", **more: Matrix
 ) -> Params:
-    """`in_step` says that the loss is computed beside it."""
     y, l2, weight = for_the_core(params, x, y, **more)
-    if blocked.is_half(x) or not in_step:
-        return blocked.in_blocks(gradients.grad, params, x, y, l2, weight, kind)
-    return gradients.grad(params, blocked.by_rows(x), y, l2, weight, kind)
+    return blocked.over_rows(gradients.grad, params, x, y, l2, weight, kind)
 
 
 @partial(jax.jit, static_argnames="kind")
@@ -55,9 +45,6 @@ def term_sizes(
     params: Params, x: Matrix, y: Array, kind: str = "cross_entropy", **more: Matrix
 ) -> Params:
     return blocked.sampled_term_sizes(params, x, *for_the_core(params, x, y, **more), kind)
-
-
-grad_in_step = partial(grad, in_step=True)
 
 
 def for_the_core(

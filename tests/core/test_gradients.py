@@ -94,7 +94,7 @@ def test_hand_gradient_owes_nothing_to_autodiff(monkeypatch):
 
 
 @pytest.mark.parametrize(("n", "d", "k"), [(9001, 300, 3), (70_001, 40, 1)])
-def test_gradient_in_blocks_counts_every_row_once(n, d, k):
+def test_a_large_gradient_counts_every_row_once(n, d, k):
     rng = np.random.default_rng(0)
     x, y = oracle.draw(max(k, 2), n=n, d=d)
     params = random_params(rng, k, d)
@@ -113,15 +113,17 @@ def test_bad_labels_raise_or_give_nan(label):
     assert np.isnan(jax.jit(lambda x: lc.loss(params, x, y))(x))
 
 
-@pytest.mark.parametrize("n", [5120, 5121])
-def test_a_gradient_taken_in_blocks_counts_every_row_once(n):
+@pytest.mark.parametrize(("n", "d"), [(6144, 1000), (6145, 1000), (1536, 5000)])
+def test_half_precision_is_widened_in_blocks_that_count_every_row_once(n, d):
     rng = np.random.default_rng(0)
-    x, y, weight = rng.normal(size=(n, 1000)), rng.integers(3, size=n), rng.random(n)
-    w = rng.normal(size=(1000, 3)) / 30
-    slopes = (oracle.proba((w, np.zeros(3)), x) - np.eye(3)[y]) * weight[:, None] / weight.sum()
-    found = lc.grad(lc.Params(w, np.zeros(3)), x, y, 0.1, weight)
-    np.testing.assert_allclose(found.w, x.T @ slopes + 0.1 * w, atol=1e-12)
-    np.testing.assert_allclose(found.b, slopes.sum(axis=0), atol=1e-12)
+    x, y = rng.normal(size=(n, d)).astype(np.float16), rng.integers(3, size=n)
+    params = lc.Params(np.float32(rng.normal(size=(d, 3)) / 30), np.zeros(3, "f"))
+    weight = rng.random(n, np.float32)
+    expected = oracle.gradient(params, x.astype(float), y, 0.1, weight)
+    oracle.assert_close(lc.grad(params, x, y, 0.1, weight), expected, 1e-5)
+    program = jax.jit(lc.grad).lower(params, x, y).compile()
+    if jax.default_backend() == "cpu":
+        assert program.memory_analysis().temp_size_in_bytes < 2 * x.nbytes  # a whole wide copy
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16, np.float32])

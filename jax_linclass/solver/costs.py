@@ -13,6 +13,7 @@ GATHERS_PER_INDEX = 2
 # copies x into panels.
 LINE_BYTES, PANEL_BYTES = 4, 10
 SCORING_PASSES = 0.2  # for each row's curvature
+MOMENT_PASSES = 2  # for each class's curvature along each column
 EIGENVECTOR_FACTORS = 10  # their cost, in Cholesky factors
 MOST_OVERSAMPLING = 25
 
@@ -57,7 +58,8 @@ class Costs(NamedTuple):
         return self.grams(n_rows, order) + self.factors(order)
 
     def shared_basis(self, n_rows: int) -> float:
-        return self.grams(n_rows, self.m, 3) + self.factors(self.m, EIGENVECTOR_FACTORS)
+        rotating = self.grams(n_rows, self.m, 3) + self.factors(self.m, EIGENVECTOR_FACTORS)
+        return rotating + MOMENT_PASSES * n_rows / self.n
 
     def sample_rows(self, order: int, passes: float, count: int = 1) -> int:
         """As many as `passes` pay for, but enough to determine a matrix. Or all, if as quick."""

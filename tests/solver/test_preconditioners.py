@@ -44,3 +44,12 @@ def test_a_costly_preconditioner_is_bought_only_by_a_hard_problem(correlated, mo
     )
     result = lc.fit(x, y, 1e-3)
     assert ranks[0] == 0 and any(ranks) == correlated and result.n_iter < 60
+
+
+def test_many_classes_do_not_rebuild_their_preconditioner_at_every_other_step(monkeypatch):
+    x, y = np.random.default_rng(0).standard_normal((2000, 200), np.float32), np.arange(2000) % 200
+    bought, buy = [], quasi_newton.QuasiNewton._buy
+    monkeypatch.setattr(
+        quasi_newton.QuasiNewton, "_buy", lambda *args: bought.append(args[1]) or buy(*args)
+    )
+    assert lc.fit(x, y, 1 / 2000, jit=False).n_iter < 45 and len(bought) <= 11

@@ -14,6 +14,7 @@ from scipy import sparse
 from jax_linclass.inputs.batch import Matrix
 from jax_linclass.rows.design import Columns
 from jax_linclass.rows.host import HostRows
+from jax_linclass.runtime.arrays import appended
 from jax_linclass.runtime.linalg import inverse_root
 from jax_linclass.runtime.threads import in_threads
 from jax_linclass.solver.objective import Problem, Theta
@@ -60,7 +61,7 @@ def build_heavy_rows(
         factors = np.sqrt((own[places] - left) / problem.total_weight, dtype=float)
         own[places] = left
         part = sparse.hstack([x.csr[places], np.ones((len(places), 1))], format="csr")
-        part.data *= np.append(unit, 1)[part.indices] * factors.repeat(np.diff(part.indptr))
+        part.data *= appended(unit, 1)[part.indices] * factors.repeat(np.diff(part.indptr))
         parts.append(part)
     # Blocks carry what is left of the curvature in their offset.
     lefts = np.split(h, np.cumsum([len(block.weight) for block in rows.blocks])[:-1], axis=1)

@@ -32,7 +32,7 @@ def extra_memory(load: Callable, folder: Path) -> str:
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
         lc.fit(*work)
         peaks.append((gigabytes("VmHWM") - before) / (work.x.nbytes / 1e9))
-    return f"{peaks[1]:.2f} times the data; {peaks[0]:.2f} with JAX starting and compiling"
+    return f"{peaks[1]:.2f} times the data; {peaks[0]:.2f} on the first call, which imports JAX"
 
 
 def wide(n: int, d: int, n_classes: int, _: Path) -> str:

@@ -24,7 +24,7 @@ def race(work: Workload, pattern: str) -> tuple[float, float]:
     fit, objective = partial(lc.fit, *work), judge(work)
     ours, result = timed(fit)
     ours = timed(fit, 9 if ours < 0.1 else 3)[0] if ours < 1 else ours
-    # The peers under L1 cannot be interrupted, and some would run for hours.
+    # The peers under L1 cannot be interrupted, and some run for over a quarter of an hour.
     run_peers = peers.race if work.l1 else peers.race_in_process
     runs = run_peers(work, objective(*result.params), CAP_SECONDS, pattern)
     if any(min(run.excess) < -ARRIVED / 10 for run in runs):

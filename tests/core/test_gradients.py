@@ -121,8 +121,8 @@ def test_half_precision_is_widened_in_blocks_that_count_every_row_once(n, d):
     weight = rng.random(n, np.float32)
     expected = oracle.gradient(params, x.astype(float), y, 0.1, weight)
     oracle.assert_close(lc.grad(params, x, y, 0.1, weight), expected, 1e-5)
-    program = jax.jit(lc.grad).lower(params, x, y).compile()
     if jax.default_backend() == "cpu":
+        program = jax.jit(lc.grad).lower(params, x, y).compile()
         assert program.memory_analysis().temp_size_in_bytes < 2 * x.nbytes  # a whole wide copy
 
 
